@@ -39,6 +39,16 @@ func (v faultVolume) Shape() faults.Shape {
 	return shape
 }
 
+func (v faultVolume) Space() (total, free int64, err error) {
+	usage, err := v.Usage()
+	return usage.Total, usage.Free, err
+}
+
+func (v faultVolume) FreeInodes() (int64, error) {
+	usage, err := v.Usage()
+	return usage.FreeInodes, err
+}
+
 // ledger is a rule's share of its subject's notes.
 type ledger struct {
 	subject *subject

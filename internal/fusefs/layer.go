@@ -19,8 +19,8 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
-	"k8s.io/apimachinery/pkg/util/version"
 
+	"github.com/faultcsi/faultcsi/internal/kernel"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
@@ -57,14 +57,7 @@ func Mount(backing, mountpoint string) (*Layer, error) {
 }
 
 // canMapUncachedFiles must be known before the kernel lists its capabilities.
-func canMapUncachedFiles() bool { return kernelIsAtLeast(6, 6) }
-
-func kernelIsAtLeast(major, minor uint) bool {
-	var system unix.Utsname
-	_ = unix.Uname(&system)
-	release, err := version.ParseGeneric(unix.ByteSliceToString(system.Release[:]))
-	return err == nil && release.AtLeast(version.MajorMinor(major, minor))
-}
+func canMapUncachedFiles() bool { return kernel.AtLeast(6, 6) }
 
 func mount(backing, mountpoint string, direct bool) (*Layer, error) {
 	nodes, err := newNodeTable(backing)

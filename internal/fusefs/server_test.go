@@ -19,6 +19,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/faultcsi/faultcsi/internal/kernel"
 	"github.com/faultcsi/faultcsi/internal/testenv"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
@@ -169,7 +170,7 @@ func (r *rig) create(name, contents string) *os.File {
 // needKernel skips a test of something that older kernels cannot do.
 func needKernel(t *testing.T, major, minor uint) {
 	t.Helper()
-	if !kernelIsAtLeast(major, minor) {
+	if !kernel.AtLeast(major, minor) {
 		t.Skipf("needs Linux %d.%d", major, minor)
 	}
 }

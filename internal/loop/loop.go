@@ -181,8 +181,8 @@ func (d *Device) SetPinned(pinned bool) error {
 }
 
 // SetLimit hides all of the file past a number of bytes. Zero means no limit.
-func (d *Device) SetLimit(bytes uint64) error {
-	return d.change(func(info *unix.LoopInfo64) { info.Sizelimit = bytes })
+func (d *Device) SetLimit(bytes int64) error {
+	return d.change(func(info *unix.LoopInfo64) { info.Sizelimit = uint64(bytes) })
 }
 
 // Limited reports whether SetLimit is hiding part of the device.

@@ -26,7 +26,7 @@ func (s *Store) Release(report io.Writer) error {
 }
 
 func (v *Volume) release() error {
-	// A truncate on ext4 can wait, unkillable, for a failed device to come back.
+	// A filesystem can write out what it holds only to a device that works.
 	if err := v.SetDeviceFailed(false); err != nil {
 		return err
 	}

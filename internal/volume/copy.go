@@ -4,8 +4,6 @@ import (
 	"errors"
 	"os"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/faultcsi/faultcsi/internal/loop"
 )
 
@@ -55,7 +53,7 @@ func (v *Volume) holdStill() (*still, error) {
 	if device := v.device.Load(); device != nil {
 		err = held.pause(device)
 	} else {
-		held.extents, err = DataExtents(image)
+		held.extents, err = dataExtents(image)
 	}
 	if err != nil {
 		return nil, errors.Join(err, held.resume(), image.Close())
@@ -67,7 +65,7 @@ func (v *Volume) holdStill() (*still, error) {
 // and then adds any that were written in between.
 func (s *still) pause(device *loop.Device) (err error) {
 	wasWritten := device.WatchWrites()
-	if s.extents, err = DataExtents(s.image); err != nil {
+	if s.extents, err = dataExtents(s.image); err != nil {
 		return err
 	}
 	resume, err := pause(s.image)
@@ -80,12 +78,4 @@ func (s *still) pause(device *loop.Device) (err error) {
 	late, err := cachedExtents(s.image, s.extents)
 	s.extents = append(s.extents, late...)
 	return err
-}
-
-// flush sends what is cached to the image. A volume that has failed cannot, and
-// its image is then all that there is.
-func (v *Volume) flush() {
-	if device := v.device.Load(); device != nil && v.withRoot(unix.Syncfs) != nil {
-		_ = device.Flush()
-	}
 }

@@ -28,7 +28,7 @@ func TestWritesBetweenListingAndPausingAreFound(t *testing.T) {
 		check(image.Sync())
 	}
 	write(Extent{8 << 20, page})
-	known, err := DataExtents(image)
+	known, err := dataExtents(image)
 	check(err)
 	late := []Extent{{0, page}, {1<<30 + 8<<20, 3 * page}, {3<<30 - page, page}}
 	write(late...)

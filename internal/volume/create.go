@@ -117,7 +117,7 @@ func (s *Store) openSource(source Source) (from origin, release func(), err erro
 			return from, nil, err
 		}
 		copyTo := func(to *os.File) error {
-			extents, err := DataExtents(image)
+			extents, err := dataExtents(image)
 			if err != nil {
 				return err
 			}

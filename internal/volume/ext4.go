@@ -3,9 +3,9 @@ package volume
 import (
 	"context"
 	"errors"
-	"os"
 
 	"github.com/faultcsi/faultcsi/internal/journal"
+	"github.com/faultcsi/faultcsi/internal/superblock"
 )
 
 // prepareExt4 does what can only be done before the filesystem is mounted.
@@ -30,23 +30,14 @@ const (
 // ext4Condition reads the superblock. Without one, fsck would go looking for a
 // backup and rewrite the disk from it, which is for its owner to decide.
 func (v *Volume) ext4Condition() ext4Condition {
-	const errorsFound = 2
-	super, err := v.readImage(ext4Superblock, ext4State+1)
+	super, err := superblock.ReadExt4(v.readImage)
 	switch {
-	case err != nil || !isExt4Superblock(super):
+	case err != nil || !super.Valid():
 		return notExt4
-	case super[ext4State]&errorsFound != 0:
+	case super.HasErrors():
 		return ext4HasErrors
 	}
 	return ext4Clean
-}
-
-func (v *Volume) readImage(offset int64, length int) ([]byte, error) {
-	data := make([]byte, length)
-	return data, v.withImage(func(image *os.File) error {
-		_, err := image.ReadAt(data, offset)
-		return err
-	})
 }
 
 // Check repairs what is safe to repair in an unmounted ext4 filesystem.
@@ -61,12 +52,12 @@ func (v *Volume) fsck(ctx context.Context, flags string) error {
 		return err
 	}
 	if v.State().Checking {
-		super, err := v.Peek(ext4Superblock, ext4Checksum+4)
+		super, err := superblock.ReadExt4(v.Peek)
 		if err != nil {
 			return err
 		}
-		sealExt4(super)
-		if err := v.Patch(ext4Superblock, super); err != nil {
+		super.Seal()
+		if err := v.Patch(superblock.Ext4Offset, super); err != nil {
 			return err
 		}
 		flags = "-fp"
@@ -75,6 +66,23 @@ func (v *Volume) fsck(ctx context.Context, flags string) error {
 	if err := setChecking(true); err != nil {
 		return err
 	}
-	err = fsck(ctx, device.Path(), flags)
+	err = e2fsck(ctx, device.Path(), flags)
 	return errors.Join(err, setChecking(false))
+}
+
+var errUncorrected = errors.New("the filesystem is damaged")
+
+// e2fsck checks an unmounted ext4 filesystem. Its error is worded as those of
+// other drivers are.
+func e2fsck(ctx context.Context, device, flags string) error {
+	const corrected, uncorrected = 1, 4
+	exitStatus, err := run(ctx, "e2fsck", flags, device)
+	var failure *programError
+	switch {
+	case exitStatus == corrected:
+		return nil
+	case exitStatus > 0 && exitStatus&uncorrected != 0 && errors.As(err, &failure):
+		return failf(errUncorrected, "'fsck' found errors on device %s but could not correct them: %s", device, failure.output)
+	}
+	return err
 }

@@ -13,8 +13,8 @@ import (
 // Extent is a part of a sparse file that holds data.
 type Extent struct{ Offset, Length int64 }
 
-// DataExtents lists the parts of a file that hold data.
-func DataExtents(file *os.File) ([]Extent, error) {
+// dataExtents lists the parts of a file that hold data.
+func dataExtents(file *os.File) ([]Extent, error) {
 	var extents []Extent
 	for end := int64(0); ; {
 		start, err := file.Seek(end, unix.SEEK_DATA)
@@ -76,6 +76,13 @@ func cachedExtents(file *os.File, known []Extent) ([]Extent, error) {
 
 func (e Extent) end() int64 { return e.Offset + e.Length }
 
+func totalLength(extents []Extent) (total int64) {
+	for _, extent := range extents {
+		total += extent.Length
+	}
+	return total
+}
+
 // withMapping reads a file through memory, which a pause blocks on no filesystem.
 func withMapping(file *os.File, part Extent, flags int, use func([]byte) error) error {
 	slack := part.Offset % int64(os.Getpagesize())
@@ -88,11 +95,7 @@ func withMapping(file *os.File, part Extent, flags int, use func([]byte) error) 
 
 // copyExtents copies parts of one sparse file into another.
 func (s *Store) copyExtents(to, from *os.File, extents []Extent) error {
-	var total int64
-	for _, extent := range extents {
-		total += extent.Length
-	}
-	if err := s.NeedRoom(total); err != nil {
+	if err := s.NeedRoom(totalLength(extents)); err != nil {
 		return err
 	}
 	const chunk = 8 << 20

@@ -1,16 +1,15 @@
 package volume
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"crypto/rand"
-	"encoding/binary"
 	"fmt"
-	"hash/crc32"
 	"os"
 	"strconv"
 	"strings"
+
+	"github.com/faultcsi/faultcsi/internal/superblock"
 )
 
 // Filesystem is a type of filesystem that volumes can have.
@@ -31,8 +30,6 @@ func ParseFilesystem(name string) (Filesystem, error) {
 	return filesystem, nil
 }
 
-type uuid = [16]byte
-
 // traits are what differs between filesystems.
 type traits struct {
 	leastSize int64
@@ -42,7 +39,7 @@ type traits struct {
 	// uuidOffset is where the first superblock has the filesystem's UUID.
 	uuidOffset int
 	// rename changes the UUID in whatever holds it at the start of data.
-	rename func(data []byte, from, to uuid)
+	rename func(data []byte, from, to superblock.UUID)
 }
 
 var filesystems = map[Filesystem]traits{
@@ -60,16 +57,16 @@ var filesystems = map[Filesystem]traits{
 			}
 		},
 		mountOptions: []string{"errors=remount-ro"},
-		uuidOffset:   ext4Superblock + ext4UUID,
-		rename:       renameExt4,
+		uuidOffset:   superblock.Ext4UUIDOffset,
+		rename:       superblock.RenameExt4,
 	},
 	XFS: {
 		leastSize: 300 << 20,
 		mkfsFlags: func(int64) []string { return []string{"-q", "-f", "-s", "size=512"} },
 		// A clone has its source's UUID, as a cloud disk's does.
 		mountOptions: []string{"nouuid"},
-		uuidOffset:   xfsUUID,
-		rename:       renameXFS,
+		uuidOffset:   superblock.XFSUUIDOffset,
+		rename:       superblock.RenameXFS,
 	},
 }
 
@@ -97,14 +94,14 @@ func (s *Store) format(ctx context.Context, image *os.File, content Content) err
 		}
 		return s.templates.learn(content, image)
 	}
-	var from, to uuid
+	var from, to superblock.UUID
 	copy(from[:], template[0].data[kind.uuidOffset:])
 	rand.Read(to[:])
 	to[6], to[8] = to[6]&0x0f|0x40, to[8]&0x3f|0x80 // Version 4.
 	var data []byte
 	for _, piece := range template {
 		data = append(data[:0], piece.data...)
-		for start := 0; start < len(data); start += sectorSize {
+		for start := 0; start < len(data); start += superblock.SectorSize {
 			kind.rename(data[start:], from, to)
 		}
 		if _, err := image.WriteAt(data, piece.offset); err != nil {
@@ -112,53 +109,4 @@ func (s *Store) format(ctx context.Context, image *os.File, content Content) err
 		}
 	}
 	return nil
-}
-
-// Where things are on disk. Offsets are within the structure.
-const (
-	sectorSize = 512
-
-	ext4Superblock = 1024
-	ext4Magic      = 56
-	ext4State      = 58
-	ext4UUID       = 104
-	ext4Checksum   = 1020
-
-	xfsUUID     = 32
-	xfsFeatures = 216
-	xfsChecksum = 224
-	xfsMetaUUID = 248
-	xfsLogUUID  = 304
-)
-
-var castagnoli = crc32.MakeTable(crc32.Castagnoli)
-
-func isExt4Superblock(data []byte) bool { return bytes.HasPrefix(data[ext4Magic:], []byte{0x53, 0xef}) }
-
-func renameExt4(data []byte, from, to uuid) {
-	if isExt4Superblock(data) && bytes.HasPrefix(data[ext4UUID:], from[:]) {
-		copy(data[ext4UUID:], to[:])
-		sealExt4(data)
-	}
-}
-
-// sealExt4 sets a superblock's checksum.
-func sealExt4(super []byte) {
-	binary.LittleEndian.PutUint32(super[ext4Checksum:], ^crc32.Checksum(super[:ext4Checksum], castagnoli))
-}
-
-// renameXFS does as xfs_admin -U does: the metadata keeps the old UUID, and the
-// superblocks say so.
-func renameXFS(data []byte, from, to uuid) {
-	const hasMetaUUID = 1 << 2
-	switch {
-	case bytes.HasPrefix(data, []byte("XFSB")) && bytes.HasPrefix(data[xfsUUID:], from[:]):
-		copy(data[xfsUUID:], to[:])
-		copy(data[xfsMetaUUID:], from[:])
-		data[xfsFeatures+3] |= hasMetaUUID
-		clear(data[xfsChecksum : xfsChecksum+4])
-		binary.LittleEndian.PutUint32(data[xfsChecksum:], crc32.Checksum(data[:sectorSize], castagnoli))
-	case bytes.HasPrefix(data, []byte{0xfe, 0xed, 0xba, 0xbe}) && bytes.HasPrefix(data[xfsLogUUID:], from[:]):
-		copy(data[xfsLogUUID:], to[:])
-	}
 }

@@ -74,3 +74,19 @@ func removeIfThere(path string) error {
 	}
 	return nil
 }
+
+func (v *Volume) withImage(use func(*os.File) error) error {
+	image, err := os.OpenFile(v.imagePath(), os.O_RDWR, 0)
+	if err != nil {
+		return err
+	}
+	return errors.Join(use(image), image.Close())
+}
+
+func (v *Volume) readImage(offset int64, length int) ([]byte, error) {
+	data := make([]byte, length)
+	return data, v.withImage(func(image *os.File) error {
+		_, err := image.ReadAt(data, offset)
+		return err
+	})
+}

@@ -29,6 +29,14 @@ func (v *Volume) Layer() Layer {
 	return nil
 }
 
+// AbortLayer breaks the layer's connection to the kernel.
+func (v *Volume) AbortLayer() error {
+	if layer := v.Layer(); layer != nil {
+		return layer.Abort()
+	}
+	return nil
+}
+
 func (v *Volume) startLayer() error {
 	path := v.mountPath(layerMount)
 	if err := makeMountPoint(path, false); err != nil {

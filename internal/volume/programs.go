@@ -3,7 +3,6 @@ package volume
 import (
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"os/exec"
 	"runtime"
@@ -33,20 +32,3 @@ type programError struct {
 }
 
 func (e *programError) Error() string { return fmt.Sprintf("%s: %v: %s", e.program, e.err, e.output) }
-
-var errUncorrected = errors.New("the filesystem is damaged")
-
-// fsck checks an unmounted ext4 filesystem. Its error is worded as those of
-// other drivers are.
-func fsck(ctx context.Context, device string, flags ...string) error {
-	const corrected, uncorrected = 1, 4
-	exitStatus, err := run(ctx, "e2fsck", append(flags, device)...)
-	var failure *programError
-	switch {
-	case exitStatus == corrected:
-		return nil
-	case exitStatus > 0 && exitStatus&uncorrected != 0 && errors.As(err, &failure):
-		return failf(errUncorrected, "'fsck' found errors on device %s but could not correct them: %s", device, failure.output)
-	}
-	return err
-}

@@ -1,126 +1,61 @@
 package volume
 
 import (
-	"crypto/rand"
+	"context"
 	"errors"
-	"io"
 	"os"
 	"path/filepath"
-	"strconv"
+	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/faultcsi/faultcsi/internal/kernel"
+	"github.com/faultcsi/faultcsi/internal/superblock"
 )
 
-// This file has the ways to break a volume under a running pod, which has its
-// own copy of the mount: they act on the filesystem or below it.
+// This file has the ways to kill a volume under a running pod, which has its own
+// copy of the mount: they act on the filesystem or below it.
 
-// OpenRoot opens the mounted filesystem, under any layer.
-func (v *Volume) OpenRoot() (*os.Root, error) {
-	root, err := v.root()
-	if err != nil {
-		return nil, err
-	}
-	return os.OpenRoot(root)
-}
-
-// Space returns the mounted filesystem's size, and the bytes still free.
-func (v *Volume) Space() (total, free int64, err error) {
-	usage, err := v.Usage()
-	return usage.Total, usage.Free, err
-}
-
-// FreeInodes returns the number of files that can still be made.
-func (v *Volume) FreeInodes() (int64, error) {
-	usage, err := v.Usage()
-	return usage.FreeInodes, err
-}
-
-// GrowBallast takes up more of the filesystem's space, or all that is left.
-// The blocks are never written, so they cost the node almost nothing.
-func (v *Volume) GrowBallast(bytes int64) error {
-	if bytes <= 0 {
-		return nil
-	}
-	ballast, err := v.openBallast()
-	if err != nil {
-		return err
-	}
-	defer ballast.Close()
-	_, free, err := v.Space()
-	if err != nil {
-		return err
-	}
-	for step := max(min(bytes, free), BlockSize); bytes > 0 && step >= BlockSize/2; {
-		before, err := ballast.Seek(0, io.SeekEnd)
-		if err != nil {
-			return err
-		}
-		if err := unix.Fallocate(int(ballast.Fd()), 0, before, min(step, bytes)); errors.Is(err, unix.ENOSPC) {
-			step /= 2
-		} else if err != nil {
-			return os.NewSyscallError("fallocate", err)
-		}
-		after, err := ballast.Seek(0, io.SeekEnd)
-		if err != nil {
-			return err
-		}
-		bytes -= after - before
-	}
-	return nil
-}
-
-// openBallast opens a file that has no name in the volume. A mount of it keeps
-// it alive while the driver is away, and in a snapshot it is an orphan that the
-// first mount frees.
-func (v *Volume) openBallast() (*os.File, error) {
-	const name = ".reserve"
-	pin := v.mountPath(ballastMount)
-	if !isMountPoint(pin) {
-		if err := v.withRoot(func(root int) error {
-			unique := name + "-" + rand.Text()
-			fd, err := unix.Openat(root, unique, unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600)
-			if err != nil {
-				return os.NewSyscallError("open", err)
-			}
-			defer unix.Close(fd)
-			if err = makeMountPoint(pin, true); err == nil {
-				err = bind("/proc/self/fd/"+strconv.Itoa(fd), pin, 0)
-			}
-			return errors.Join(err, unix.Unlinkat(root, unique, 0))
-		}); err != nil {
-			return nil, err
-		}
-	}
-	return os.OpenFile(pin, os.O_RDWR, 0)
-}
-
-// DropBallast frees all that GrowBallast took.
-func (v *Volume) DropBallast() error {
-	pin := v.mountPath(ballastMount)
-	if isMountPoint(pin) {
-		_ = os.Truncate(pin, 0) // XFS would free it only later. A dead filesystem cannot.
-	}
-	return removeMount(pin)
-}
-
-// Size limits under which I/O fails. Older kernels, such as 6.1, check no request
-// to a device of no sectors, so the failed device of a filesystem keeps one.
+// Size limits of a loop device.
 const (
-	noSectors = 1 // zero means no limit
-	oneSector = 512
+	noLimit   = 0
+	noSectors = 1
+	oneSector = superblock.SectorSize
 )
+
+// deadLimit is the size at which every request of a filesystem fails. Only from
+// Linux 6.4 does it fail on a device that has no sectors at all.
+func deadLimit() int64 {
+	if kernel.AtLeast(6, 4) {
+		return noSectors
+	}
+	return oneSector
+}
 
 // SetDeviceFailed makes all I/O to the device fail, or work again.
 func (v *Volume) SetDeviceFailed(failed bool) error {
-	var limit uint64
-	if failed {
-		v.flush()
-		if limit = oneSector; v.State().Block {
-			limit = noSectors
+	if !failed {
+		return v.limitDevices(noLimit)
+	}
+	v.flush()
+	state := v.State()
+	if state.Block {
+		return v.limitDevices(noSectors)
+	}
+	// ext4 takes a block past the last sector for a lack of memory, and a truncate
+	// then tries for ever, deaf to signals. So it must have stopped by then.
+	if state.Filesystem == Ext4 && deadLimit() != noSectors {
+		if err := v.CutPower(); err != nil {
+			return err
 		}
 	}
+	return v.limitDevices(deadLimit())
+}
+
+func (v *Volume) limitDevices(bytes int64) error {
 	for _, device := range v.devices() {
-		if err := device.SetLimit(limit); err != nil {
+		if err := device.SetLimit(bytes); err != nil {
 			return err
 		}
 	}
@@ -143,10 +78,63 @@ func (v *Volume) TriggerError() error {
 	return nil
 }
 
-// AbortLayer breaks the layer's connection to the kernel.
-func (v *Volume) AbortLayer() error {
-	if layer := v.Layer(); layer != nil {
-		return layer.Abort()
+// fsyncDrainTime lets the fsync calls that are under way reach their end. The
+// kernel has no way to ask whether they have.
+const fsyncDrainTime = 50 * time.Millisecond
+
+// CutPower stops the filesystem, and drops all that was not synced. If the driver
+// dies in here, SetDeviceFailed(false) must follow.
+func (v *Volume) CutPower() error {
+	const shutdown, noLogFlush = 0x8004587d, 2
+	err := v.withRoot(func(root int) error {
+		stop := func() error {
+			return os.NewSyscallError("shutdown", unix.IoctlSetPointerInt(root, shutdown, noLogFlush))
+		}
+		if v.State().Filesystem == Ext4 && !v.DeviceFailed() {
+			return v.afterLastFsync(root, stop)
+		}
+		return stop()
+	})
+	if errors.Is(err, unix.EIO) {
+		return nil // It has stopped already.
 	}
-	return nil
+	return err
+}
+
+// afterLastFsync runs stop when no fsync can succeed any more.
+//
+// If ext4's journal is aborted under an fsync whose data has landed, that fsync
+// can report success for metadata that is lost. Here the application lives to see
+// it. So the device is taken away in two steps: first all past the journal, which
+// is where file data lies, while those calls commit; and then the rest.
+func (v *Volume) afterLastFsync(root int, stop func() error) (err error) {
+	super, err := superblock.ReadExt4(v.readImage)
+	if err != nil {
+		return err
+	}
+	journalEnd, err := super.JournalEnd(v.readImage)
+	if err != nil {
+		return err
+	}
+	var committing sync.WaitGroup
+	defer committing.Wait()
+	defer func() { err = errors.Join(err, v.limitDevices(noLimit)) }()
+
+	if err := v.limitDevices(max(journalEnd, deadLimit())); err != nil {
+		return err
+	}
+	time.Sleep(fsyncDrainTime)
+	// A caller that is starved of CPU may not have asked for its commit yet. The
+	// wait is bounded: a truncate that meets the missing part holds the commit up.
+	commit, committed := context.WithTimeout(context.Background(), time.Second)
+	committing.Go(func() {
+		defer committed()
+		_ = unix.Fsync(root) // If this fails, so do the calls that it was for.
+	})
+	<-commit.Done()
+	if err := v.limitDevices(deadLimit()); err != nil {
+		return err
+	}
+	time.Sleep(fsyncDrainTime)
+	return stop()
 }

@@ -85,14 +85,6 @@ func (v *Volume) firstUse(ctx context.Context, device *loop.Device, access Acces
 	return v.update(journal.SurvivesPowerLoss, func(s *State) { s.Content = content })
 }
 
-func (v *Volume) withImage(use func(*os.File) error) error {
-	image, err := os.OpenFile(v.imagePath(), os.O_RDWR, 0)
-	if err != nil {
-		return err
-	}
-	return errors.Join(use(image), image.Close())
-}
-
 func (v *Volume) mountStaging(ctx context.Context, filesystem Filesystem) error {
 	state := v.State()
 	// With targets, the filesystem is mounted still and no tool may touch it.

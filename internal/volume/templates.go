@@ -32,7 +32,7 @@ func (t templates) get(content Content) ([]piece, bool) {
 
 // learn reads a freshly formatted image.
 func (t templates) learn(content Content, image *os.File) error {
-	extents, err := DataExtents(image)
+	extents, err := dataExtents(image)
 	if err != nil {
 		return err
 	}
@@ -40,7 +40,7 @@ func (t templates) learn(content Content, image *os.File) error {
 	var zeros [BlockSize]byte
 	size := 0
 	for _, extent := range extents {
-		for offset := extent.Offset; offset < extent.Offset+extent.Length; offset += BlockSize {
+		for offset := extent.Offset; offset < extent.end(); offset += BlockSize {
 			var block [BlockSize]byte
 			if _, err := image.ReadAt(block[:], offset); err != nil {
 				return err

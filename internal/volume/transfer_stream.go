@@ -31,7 +31,7 @@ func (s *Store) Export(c Copy, to io.Writer) error {
 		return err
 	}
 	defer image.Close()
-	extents, err := DataExtents(image)
+	extents, err := dataExtents(image)
 	if err != nil {
 		return err
 	}
@@ -70,11 +70,7 @@ func (s *Store) Import(c Copy, from io.Reader) error {
 	case c != Copy{IDFor(m.State.Name), m.State.Epoch}:
 		return failf(ErrInvalid, "asked for volume %s at epoch %d, but got %q at epoch %d", c.ID, c.Epoch, m.State.Name, m.State.Epoch)
 	}
-	var total int64
-	for _, extent := range m.Extents {
-		total += extent.Length
-	}
-	if err := s.NeedRoom(total); err != nil {
+	if err := s.NeedRoom(totalLength(m.Extents)); err != nil {
 		return err
 	}
 	return s.makeParked(c, m.State, func(path string) error {
@@ -87,7 +83,7 @@ func (s *Store) Import(c Copy, from io.Reader) error {
 func receive(image *os.File, extents []Extent, from io.Reader) error {
 	buffer := make([]byte, transferBuffer)
 	for _, extent := range extents {
-		for offset, end := extent.Offset, extent.Offset+extent.Length; offset < end; offset += transferBuffer {
+		for offset, end := extent.Offset, extent.end(); offset < end; offset += transferBuffer {
 			data := buffer[:min(transferBuffer, end-offset)]
 			if _, err := io.ReadFull(from, data); err != nil {
 				return err

@@ -2,11 +2,9 @@ package volume
 
 import (
 	"errors"
-	"math"
 	"os"
 	"path/filepath"
 	"slices"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -26,14 +24,6 @@ func usageAt(path string) (Usage, error) {
 		Total: int64(stat.Blocks) * stat.Bsize, Used: int64(stat.Blocks-stat.Bfree) * stat.Bsize, Free: int64(stat.Bavail) * stat.Bsize,
 		Inodes: int64(stat.Files), FreeInodes: int64(stat.Ffree),
 	}, nil
-}
-
-// root returns where the volume's own filesystem is mounted.
-func (v *Volume) root() (string, error) {
-	if state := v.State(); !state.Block && v.Staged() {
-		return state.Staging, nil
-	}
-	return "", failf(ErrWrongState, "volume %s is not mounted", v.id)
 }
 
 // Usage returns how full the mounted filesystem is. It needs no lock.
@@ -85,42 +75,4 @@ func (v *Volume) DeviceFailed() bool {
 func (v *Volume) Missing() bool {
 	_, err := os.Stat(v.imagePath())
 	return errors.Is(err, os.ErrNotExist)
-}
-
-// withRoot gives a descriptor of the mounted filesystem's root.
-func (v *Volume) withRoot(use func(fd int) error) error {
-	path, err := v.root()
-	if err != nil {
-		return err
-	}
-	root, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer root.Close()
-	return use(int(root.Fd()))
-}
-
-// trim gives the blocks of deleted files back to the node, if there are many,
-// so that moves and snapshots copy only the data in use. It is best effort.
-func (v *Volume) trim() {
-	const worthwhile, fitrim = 32 << 20, 0xc0185879
-	var image unix.Stat_t
-	if unix.Stat(v.imagePath(), &image) != nil || image.Blocks*sectorSize < worthwhile {
-		return
-	}
-	_ = v.withRoot(func(fd int) error {
-		if err := unix.Syncfs(fd); err != nil {
-			return err
-		}
-		everything := [3]uint64{0, math.MaxUint64, 0}
-		return ioctl(fd, fitrim, unsafe.Pointer(&everything))
-	})
-}
-
-func ioctl(fd int, request uintptr, argument unsafe.Pointer) error {
-	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), request, uintptr(argument)); errno != 0 {
-		return os.NewSyscallError("ioctl", errno)
-	}
-	return nil
 }

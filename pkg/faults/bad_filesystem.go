@@ -3,15 +3,13 @@ package faults
 import (
 	"bytes"
 	"context"
-	"encoding/binary"
 
 	"google.golang.org/protobuf/proto"
+
+	"github.com/faultcsi/faultcsi/internal/superblock"
 )
 
-const (
-	ext4Superblock = 1024
-	healsBytes     = "The driver puts the bytes back, and kubelet's next attempt mounts the volume."
-)
+const healsBytes = "The driver puts the bytes back, and kubelet's next attempt mounts the volume."
 
 func init() {
 	register(Fault{
@@ -40,35 +38,27 @@ func init() {
 }
 
 // finder locates the bytes of the disk to damage.
-type finder func(context.Context, *Call) (offset int64, length int, err error)
+type finder func(context.Context, *Call) (superblock.Span, error)
 
-func findMagic(_ context.Context, c *Call) (int64, int, error) {
+func findMagic(_ context.Context, c *Call) (superblock.Span, error) {
 	if c.Volume.Shape().Filesystem == XFS {
-		return 0, 4, nil
+		return superblock.XFSMagic, nil
 	}
-	return ext4Superblock + 56, 2, nil
+	return superblock.Ext4Magic, nil
 }
 
-func findRootInode(ctx context.Context, c *Call) (int64, int, error) {
+func findRootInode(ctx context.Context, c *Call) (superblock.Span, error) {
 	// A journal replayed after the damage would write over it.
 	if _, damaged := c.Ledger.Mark(""); !damaged {
 		if err := c.Volume.Check(ctx); err != nil {
-			return 0, 0, err
+			return superblock.Span{}, err
 		}
 	}
-	super, err := c.Volume.Peek(ext4Superblock, 128)
+	super, err := superblock.ReadExt4(c.Volume.Peek)
 	if err != nil {
-		return 0, 0, err
+		return superblock.Span{}, err
 	}
-	firstBlock := int64(binary.LittleEndian.Uint32(super[20:]))
-	blockSize := int64(1024) << binary.LittleEndian.Uint32(super[24:])
-	inodeSize := int(binary.LittleEndian.Uint16(super[88:]))
-	firstGroup, err := c.Volume.Peek((firstBlock+1)*blockSize, 12)
-	if err != nil {
-		return 0, 0, err
-	}
-	inodeTable := int64(binary.LittleEndian.Uint32(firstGroup[8:])) * blockSize
-	return inodeTable + int64(inodeSize), inodeSize, nil // The root is the second inode.
+	return super.RootInode(c.Volume.Peek)
 }
 
 func zeroBeforeMount(find finder) *CallHooks {
@@ -76,19 +66,19 @@ func zeroBeforeMount(find finder) *CallHooks {
 		On:   on(NodeStageVolume),
 		When: readyToStage,
 		Strike: func(ctx context.Context, c *Call) (proto.Message, error) {
-			offset, length, err := find(ctx, c)
+			at, err := find(ctx, c)
 			if err != nil {
 				return nil, err
 			}
-			original, err := c.Volume.Peek(offset, length)
+			original, err := c.Volume.Peek(at.Offset, at.Length)
 			if err != nil {
 				return nil, err
 			}
-			if zeros := make([]byte, length); !bytes.Equal(original, zeros) {
-				if err := c.Ledger.Record(Mark{Offset: offset, Data: original}); err != nil {
+			if zeros := make([]byte, at.Length); !bytes.Equal(original, zeros) {
+				if err := c.Ledger.Record(Mark{Offset: at.Offset, Data: original}); err != nil {
 					return nil, err
 				}
-				if err := c.Volume.Patch(offset, zeros); err != nil {
+				if err := c.Volume.Patch(at.Offset, zeros); err != nil {
 					return nil, err
 				}
 			}

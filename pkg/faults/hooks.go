@@ -36,8 +36,6 @@ type Mark struct {
 	// Offset and Data are bytes of the disk as they were.
 	Offset int64  `json:"offset,omitempty"`
 	Data   []byte `json:"data,omitempty"`
-	// Size is a number of bytes that the fault needs to remember.
-	Size int64 `json:"size,omitempty"`
 }
 
 // Ledger is a rule's durable memory.

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
 
+	"github.com/faultcsi/faultcsi/internal/kernel"
 	"github.com/faultcsi/faultcsi/internal/testenv"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
@@ -34,16 +35,23 @@ func TestDiskFailureOfReadsHealsInPlace(t *testing.T) {
 		must(t, errorOf(p.readDisk())) // The first read changes the access time, which is a write.
 		p.SetRules("disk-failure")
 		wantErrno(t, "read", errorOf(p.readDisk()), unix.EIO)
-		p.SetRules("none")
+		if p.SetRules("none"); p.stopsWithItsDisk() {
+			p.healByReplacement("disk-failure")
+		}
 		p.wantWorking()
 	})
 }
+
+// stopsWithItsDisk reports whether disk-failure makes the filesystem give up at once.
+func (p *pod) stopsWithItsDisk() bool { return p.filesystem == faults.Ext4 && !kernel.AtLeast(6, 4) }
 
 func TestDiskFailureOfWrites(t *testing.T) {
 	on(t, filesystems, func(t *testing.T, p *pod) {
 		open := p.open("open", 0)
 		p.SetRules("disk-failure")
-		must(t, errorOf(open.Write(witness)))
+		if _, err := open.Write(witness); !p.stopsWithItsDisk() {
+			must(t, err)
+		}
 		wantErrno(t, "fsync", open.Sync(), unix.EIO)
 		_ = p.write("new", nil) // A change that needs the journal makes the filesystem give up.
 		p.healByReplacement("disk-failure")
@@ -66,7 +74,11 @@ func TestReadOnly(t *testing.T) {
 	on(t, []setup{ext4, layeredExt4}, func(t *testing.T, p *pod) {
 		open := p.open("open", 0)
 		p.SetRules("read-only")
-		wantErrno(t, "an open file", errorOf(open.WriteString("x")), unix.EROFS)
+		_, err := open.WriteString("x")
+		if err == nil && !kernel.AtLeast(6, 6) { // There ext4 takes it into the cache, as after any real error.
+			err = open.Sync()
+		}
+		wantErrno(t, "an open file", err, unix.EROFS)
 		wantErrno(t, "a new file", p.write("new", nil), unix.EROFS)
 		equal(t, "the witness", p.read("witness"), string(witness))
 		p.healByReplacement("read-only")

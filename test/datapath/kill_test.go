@@ -79,6 +79,32 @@ func killUnder(t *testing.T, p *pod, rule string) {
 	equal(t, "rules in the status", len(p.Status().Rules), 0)
 }
 
+// ext4 tries for ever, deaf to signals, to truncate a file whose extent tree lies
+// past the end of a device that still has some sectors.
+func TestATruncateOnAFailedDiskEndsWithNoDriver(t *testing.T) {
+	on(t, []setup{ext4, xfs}, func(t *testing.T, p *pod) {
+		fragmented := p.open("fragmented", 0)
+		for page := range int64(1000) {
+			must(t, errorOf(fragmented.WriteAt(witness[:pageSize], 2*page*pageSize)))
+		}
+		p.closeFiles()
+		p.Do(faults.NodeUnpublishVolume, faults.NodeUnstageVolume, faults.NodeStageVolume, faults.NodePublishVolume)
+		fragmented = p.open("fragmented", 0)
+		must(t, fragmented.Chmod(0o600)) // The journal now keeps the inode in memory, but not the tree.
+
+		p.SetRules("disk-failure")
+		p.Driver.Kill()
+		defer func() {
+			p.Driver.Restart()
+			p.SetRules("none")
+		}()
+		ended := make(chan error, 1)
+		go func() { ended <- fragmented.Truncate(0) }()
+		testenv.Eventually(t, "the truncate ends", func() bool { return len(ended) > 0 })
+		wantErrno(t, "truncate", <-ended, unix.EIO)
+	})
+}
+
 func TestDamageOutlivesTheDriverAndHealsInPlace(t *testing.T) {
 	on(t, []setup{ext4}, func(t *testing.T, p *pod) {
 		for _, rule := range []string{"disk-full", "inodes-full"} {

@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"strconv"
 	"testing"
+
+	"github.com/faultcsi/faultcsi/internal/superblock"
 )
 
 // The largest size has a journal whose extent tree is two levels deep.
@@ -28,13 +30,18 @@ func TestTheJournalEndsWhereDebugfsSays(t *testing.T) {
 			t.Fatal(err)
 		}
 		blocks := bytes.Fields(listing)
-		last, _ := strconv.ParseUint(string(blocks[len(blocks)-1]), 10, 64)
+		last, _ := strconv.ParseInt(string(blocks[len(blocks)-1]), 10, 64)
 
-		got, err := ext4JournalEnd(func(offset int64, length int) ([]byte, error) {
+		read := func(offset int64, length int) ([]byte, error) {
 			data := make([]byte, length)
 			_, err := image.ReadAt(data, offset)
 			return data, err
-		})
+		}
+		super, err := superblock.ReadExt4(read)
+		if err != nil {
+			t.Fatal(err)
+		}
+		got, err := super.JournalEnd(read)
 		if want := (last + 1) * BlockSize; got != want || err != nil {
 			t.Errorf("%d bytes: got %d (%v), want %d", size, got, err, want)
 		}
