@@ -133,6 +133,11 @@ func (h layerHook) File(ctx context.Context, request faults.FileRequest) (effect
 	return effect
 }
 
+// Watches implements faults.FileHook.
+func (h layerHook) Watches(request faults.FileRequest) bool {
+	return slices.ContainsFunc(h.runs, func(r *run) bool { return r.rule.Fault.File.When(r.rule, request) })
+}
+
 // beginStrike gives a rule its chance. Until endStrike, it counts as in force.
 func (s *subject) beginStrike(r *run) (scene faults.Scene, fired bool) {
 	began := time.Now()

@@ -4,7 +4,6 @@ package fusefs
 
 import (
 	"syscall"
-	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
@@ -27,13 +26,7 @@ func (fs *fileSystem) GetAttr(interrupt <-chan struct{}, in *fuse.GetAttrIn, out
 	n := fs.nodes.get(in.NodeId)
 	out.SetTimeout(fs.attributeTime())
 	if in.Flags()&fuse.FUSE_GETATTR_FH != 0 {
-		// No stat comes with a handle: the kernel is about to seek or read.
-		err := readAttributes(fs.files.get(in.Fh()).fd, &out.Attr)
-		if !fs.direct && fs.hook.Load() != nil {
-			// A new modification time makes it drop its pages, and so ask us for the data.
-			out.Mtimensec = uint32(in.Unique % uint64(time.Second))
-		}
-		return status(err)
+		return fs.beforeRead(interrupt, in, out) // No stat comes with a handle.
 	}
 	effect := fs.ask(interrupt, &in.InHeader, operation{op: faults.OpStat, node: n})
 	if effect.Errno != 0 {

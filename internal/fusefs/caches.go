@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"time"
 
+	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 )
 
@@ -38,15 +39,21 @@ func (fs *fileSystem) dropAttributes(n *node) {
 	fs.server.InodeNotify(n.id, noPages, 0)
 }
 
+func (fs *fileSystem) dropAllAttributes() {
+	for _, n := range fs.nodes.all() {
+		fs.dropAttributes(n)
+	}
+}
+
 // dropCaches makes the kernel ask again about every file.
 //
-// Mapped pages need a helper process. Dropping them waits for this server, so a
+// Pages need a helper process. Dropping them waits for this server, so a
 // thread of ours that was killed in the middle of it would never end.
 func (l *Layer) dropCaches() {
+	l.fs.dropAllAttributes()
 	var paged []uint64
-	for _, n := range l.fs.nodes.all() {
-		l.fs.dropAttributes(n)
-		if n.paged.Swap(false) {
+	for _, f := range l.fs.files.all() { // The pages of any other file go when it is opened.
+		if n := f.node; n.paged.Swap(false) {
 			paged = append(paged, n.id)
 		}
 	}
@@ -57,7 +64,7 @@ func (l *Layer) dropCaches() {
 	l.helpers.Go(func() {
 		defer close(done)
 		if err := l.runHelper(paged); err != nil && !l.Stale() {
-			slog.Error("could not drop the file layer's mapped pages", "mountpoint", l.mountpoint, "error", err)
+			slog.Error("could not drop the file layer's pages", "mountpoint", l.mountpoint, "error", err)
 		}
 	})
 	select {
@@ -76,12 +83,17 @@ func (l *Layer) runHelper(ids []uint64) error {
 		return err
 	}
 	pid := uint32(helper.Process.Pid)
-	l.fs.exempt.Store(pid, struct{}{})
-	defer l.fs.exempt.Delete(pid)
+	l.fs.helperIDs.Store(pid, struct{}{})
+	defer l.fs.helperIDs.Delete(pid)
 	// If these fail the helper has ended, and Wait says why.
 	_ = binary.Write(input, binary.NativeEndian, ids)
 	_ = input.Close()
 	return helper.Wait()
+}
+
+func (fs *fileSystem) isHelper(caller *fuse.InHeader) bool {
+	_, is := fs.helperIDs.Load(caller.Pid)
+	return is
 }
 
 // dropPages opens each node through the mount, at which the kernel drops its

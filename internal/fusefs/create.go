@@ -90,7 +90,7 @@ func (fs *fileSystem) makeFile(interrupt <-chan struct{}, in *fuse.CreateIn, nam
 			fs.files.budget.close(fd)
 			return err
 		}
-		out.Fh, out.OpenFlags = fs.files.add(n, fd, in.Flags), fs.openFlags()
+		fs.files.add(n, fd, in.Flags, fs.hook.Load() == nil, &out.OpenOut)
 		return nil
 	})
 }

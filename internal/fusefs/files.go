@@ -3,8 +3,12 @@
 package fusefs
 
 import (
+	"maps"
+	"slices"
 	"sync"
+	"time"
 
+	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 )
 
@@ -12,39 +16,56 @@ import (
 // O_APPEND, O_SYNC and O_DIRECT come with each request, as they can change.
 const inheritedFlags = unix.O_ACCMODE | unix.O_NOATIME
 
+// releaseDelay is how long a file's release may trail its last close, which does
+// not wait for it. The file must not seem to be open in that time.
+const releaseDelay = 100 * time.Millisecond
+
 // file is an open file or directory.
 type file struct {
 	node  *node
 	fd    int
 	flags int
+	route route
 
 	mu       sync.Mutex
 	directFD int // the same file with O_DIRECT, or noFD until that is needed
 	failed   failedRead
+	admitted admission
 }
 
 // fileTable holds the open files by the number that the kernel was given.
 type fileTable struct {
-	budget *budget
+	budget         *budget
+	canBypassCache bool
 
 	mu     sync.RWMutex
 	lastID uint64
 	byID   map[uint64]*file
 }
 
-// add takes over a descriptor that was charged to the budget.
-func (t *fileTable) add(n *node, fd int, flags uint32) uint64 {
+// add takes over a descriptor that was charged to the budget, and completes the
+// answer to its open.
+func (t *fileTable) add(n *node, fd int, flags uint32, idle bool, out *fuse.OpenOut) {
+	f := &file{node: n, fd: fd, flags: int(flags & inheritedFlags), directFD: noFD}
+	if f.route = n.users.join(flags, idle, t.canBypassCache); n.fileType == unix.S_IFREG {
+		out.OpenFlags = f.route.openFlags()
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.lastID++
-	t.byID[t.lastID] = &file{node: n, fd: fd, flags: int(flags & inheritedFlags), directFD: noFD}
-	return t.lastID
+	t.byID[t.lastID], out.Fh = f, t.lastID
 }
 
 func (t *fileTable) get(id uint64) *file {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
 	return t.byID[id]
+}
+
+func (t *fileTable) all() []*file {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return slices.Collect(maps.Values(t.byID))
 }
 
 // descriptor returns the backing descriptor for a transfer with these flags.
@@ -67,6 +88,7 @@ func (t *fileTable) release(id uint64) {
 	f := t.byID[id]
 	delete(t.byID, id)
 	t.mu.Unlock()
+	f.node.users.leave(f)
 	f.node.locks.released(id)
 	t.budget.close(f.fd)
 	t.budget.close(f.directFD)

@@ -27,22 +27,22 @@ const cacheTime = time.Second
 type fileSystem struct {
 	fuse.RawFileSystem // answers ENOSYS, on which the kernel does without
 
-	ctx    context.Context //nolint:containedctx // go-fuse's callbacks take none
-	server *fuse.Server
-	nodes  *nodeTable
-	files  *fileTable
-	hook   atomic.Pointer[faults.FileHook]
-	exempt sync.Map // the process IDs of our own helpers, which meet no hook
-	direct bool     // reads bypass the kernel's page cache
+	ctx       context.Context //nolint:containedctx // go-fuse's callbacks take none
+	server    *fuse.Server
+	nodes     *nodeTable
+	files     *fileTable
+	hook      atomic.Pointer[faults.FileHook]
+	helperIDs sync.Map // of our own processes, which meet no hook
+	// ending makes the kernel ask about every file, so that it learns of an abort.
+	ending atomic.Bool
 }
 
-func newFileSystem(ctx context.Context, nodes *nodeTable, direct bool) *fileSystem {
+func newFileSystem(ctx context.Context, nodes *nodeTable, canBypassCache bool) *fileSystem {
 	return &fileSystem{
 		RawFileSystem: fuse.NewDefaultRawFileSystem(),
 		ctx:           ctx,
 		nodes:         nodes,
-		direct:        direct,
-		files:         &fileTable{budget: nodes.budget, byID: map[uint64]*file{}},
+		files:         &fileTable{budget: nodes.budget, canBypassCache: canBypassCache, byID: map[uint64]*file{}},
 	}
 }
 
@@ -53,23 +53,25 @@ type operation struct {
 	entry entry // the name that it makes or removes, if any
 	to    entry // where a rename takes that name
 	size  int
-	opens bool
+	// These are as in faults.FileRequest.
+	opens, bytesOnly bool
+}
+
+func (fs *fileSystem) describe(o operation) faults.FileRequest {
+	paths := fs.nodes.paths(o.node, o.entry, o.to)
+	return faults.FileRequest{Op: o.op, Path: paths[0], OtherPaths: paths[1:], Size: o.size, Opens: o.opens, BytesOnly: o.bytesOnly}
 }
 
 // ask consults the hook, which may block until the caller is interrupted.
 func (fs *fileSystem) ask(interrupt <-chan struct{}, caller *fuse.InHeader, o operation) faults.FileEffect {
 	hook := fs.hook.Load()
-	if hook == nil {
-		return faults.FileEffect{}
-	}
-	if _, ok := fs.exempt.Load(caller.Pid); ok {
+	if hook == nil || fs.isHelper(caller) {
 		return faults.FileEffect{}
 	}
 	ctx, cancel := context.WithCancel(fs.ctx)
 	defer cancel()
 	defer context.AfterFunc(&fuse.Context{Cancel: interrupt}, cancel)()
-	paths := fs.nodes.paths(o.node, o.entry, o.to)
-	return (*hook).File(ctx, faults.FileRequest{Op: o.op, Path: paths[0], OtherPaths: paths[1:], Size: o.size, Opens: o.opens})
+	return (*hook).File(ctx, fs.describe(o))
 }
 
 // admit is ask for an operation that can only be delayed or refused.
@@ -77,9 +79,9 @@ func (fs *fileSystem) admit(interrupt <-chan struct{}, caller *fuse.InHeader, o 
 	return fuse.Status(fs.ask(interrupt, caller, o).Errno)
 }
 
-// attributeTime is zero under a hook, so that every stat reaches it.
+// attributeTime is zero under a hook, so that every stat and every read reaches it.
 func (fs *fileSystem) attributeTime() time.Duration {
-	if fs.hook.Load() != nil {
+	if fs.hook.Load() != nil || fs.ending.Load() {
 		return 0
 	}
 	return cacheTime

@@ -15,19 +15,8 @@ const (
 	fsyncDataOnly = 1
 )
 
-// openFlags keep file data out of the kernel's cache, so that each read and write
-// is one request, whenever the file was opened. Before Linux 6.6 such a file
-// cannot be mapped shared; there GetAttr empties the cache before each read.
-func (fs *fileSystem) openFlags() uint32 {
-	if fs.direct {
-		return fuse.FOPEN_DIRECT_IO | fuse.FOPEN_PARALLEL_DIRECT_WRITES
-	}
-	return 0
-}
-
 func (fs *fileSystem) Open(interrupt <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
-	out.OpenFlags = fs.openFlags()
-	code := fs.open(interrupt, &in.InHeader, in.Flags&(inheritedFlags|unix.O_TRUNC), out)
+	code := fs.open(interrupt, &in.InHeader, in.Flags, out)
 	if code.Ok() && in.Mode&fuse.OPEN_KILL_SUIDGID != 0 {
 		if code = status(fs.clearSetID(fs.files.get(out.Fh))); !code.Ok() {
 			fs.files.release(out.Fh)
@@ -38,12 +27,16 @@ func (fs *fileSystem) Open(interrupt <-chan struct{}, in *fuse.OpenIn, out *fuse
 
 func (fs *fileSystem) open(interrupt <-chan struct{}, in *fuse.InHeader, flags uint32, out *fuse.OpenOut) fuse.Status {
 	n := fs.nodes.get(in.NodeId)
+	if fs.isHelper(in) { // It needs no file, and the filesystem below may be dead.
+		fs.files.add(n, noFD, flags, false, out)
+		return fuse.OK
+	}
 	if code := fs.admit(interrupt, in, operation{op: faults.OpOpen, node: n}); !code.Ok() {
 		return code
 	}
-	fd, err := fs.files.budget.open(func() (int, error) { return fs.nodes.open(n, int(flags)) })
+	fd, err := fs.files.budget.open(func() (int, error) { return fs.nodes.open(n, int(flags&(inheritedFlags|unix.O_TRUNC))) })
 	if err == nil {
-		out.Fh = fs.files.add(n, fd, flags)
+		fs.files.add(n, fd, flags, fs.hook.Load() == nil, out)
 	}
 	return status(err)
 }
@@ -56,6 +49,14 @@ func (fs *fileSystem) clearSetID(f *file) error {
 	return err
 }
 
+// Flush follows every close.
+func (fs *fileSystem) Flush(_ <-chan struct{}, in *fuse.FlushIn) fuse.Status {
+	f := fs.files.get(in.Fh)
+	f.node.locks.closed(in.LockOwner, in.Fh)
+	f.node.users.noteClose(f)
+	return fuse.OK
+}
+
 func (fs *fileSystem) Release(_ <-chan struct{}, in *fuse.ReleaseIn) { fs.files.release(in.Fh) }
 
 func (fs *fileSystem) Read(interrupt <-chan struct{}, in *fuse.ReadIn, buffer []byte) (fuse.ReadResult, fuse.Status) {
@@ -64,12 +65,7 @@ func (fs *fileSystem) Read(interrupt <-chan struct{}, in *fuse.ReadIn, buffer []
 	if stat := (unix.Stat_t{}); fs.hook.Load() != nil && unix.Fstat(f.fd, &stat) == nil {
 		o.size = int(max(0, min(int64(in.Size), stat.Size-int64(in.Offset)))) // A caller's buffer may be far larger than the file.
 	}
-	var effect faults.FileEffect
-	if in.ReadFlags&fuse.READ_LOCKOWNER == 0 { // Only a read into the page cache has no owner.
-		effect = fs.askForPages(interrupt, in, f, o)
-	} else {
-		effect = fs.ask(interrupt, &in.InHeader, o)
-	}
+	effect := fs.askForRead(interrupt, in, f, o)
 	if effect.Errno != 0 {
 		return nil, fuse.Status(effect.Errno)
 	}
@@ -117,7 +113,7 @@ func (fs *fileSystem) Write(interrupt <-chan struct{}, in *fuse.WriteIn, data []
 	if err != nil {
 		return 0, status(err)
 	}
-	if flags&unix.O_DSYNC != 0 && fs.direct { // For a cached file the kernel sends the fsync itself.
+	if flags&unix.O_DSYNC != 0 && f.route != cached { // For a cached file the kernel sends the fsync itself.
 		return uint32(size), fs.sync(interrupt, &in.InHeader, f, flags&unix.O_SYNC != unix.O_SYNC)
 	}
 	return uint32(size), fuse.OK

@@ -59,7 +59,7 @@ func Mount(backing, mountpoint string) (*Layer, error) {
 // canMapUncachedFiles must be known before the kernel lists its capabilities.
 func canMapUncachedFiles() bool { return kernel.AtLeast(6, 6) }
 
-func mount(backing, mountpoint string, direct bool) (*Layer, error) {
+func mount(backing, mountpoint string, canBypassCache bool) (*Layer, error) {
 	nodes, err := newNodeTable(backing)
 	if err != nil {
 		return nil, err
@@ -70,7 +70,7 @@ func mount(backing, mountpoint string, direct bool) (*Layer, error) {
 		return nil, err
 	}
 	ctx, stop := context.WithCancel(context.Background())
-	l := &Layer{fs: newFileSystem(ctx, nodes, direct), mountpoint: mountpoint, stop: stop, stopped: make(chan struct{})}
+	l := &Layer{fs: newFileSystem(ctx, nodes, canBypassCache), mountpoint: mountpoint, stop: stop, stopped: make(chan struct{})}
 	if err := l.serve(device); err != nil {
 		stop()
 		nodes.close()
@@ -110,7 +110,7 @@ func (l *Layer) serve(device int) (err error) {
 		ExtraCapabilities:    capabilities,
 		DisabledCapabilities: fuse.CAP_PASSTHROUGH,
 		// A cached read must be one that its caller can interrupt.
-		SyncRead: !l.fs.direct,
+		SyncRead: !l.fs.files.canBypassCache,
 		// A pod decides how often go-fuse has something to say, such as an unknown opcode.
 		Logger:       log.New(io.Discard, "", 0),
 		PanicHandler: reportPanic,
@@ -160,6 +160,8 @@ func (l *Layer) Abort() error {
 
 func (l *Layer) abort() error {
 	if !l.Stale() {
+		l.fs.ending.Store(true)
+		l.fs.dropAllAttributes()
 		// A forced unmount aborts the connection first, and then finds the pin in its way.
 		if err := unix.Unmount(fdPath(l.pin), unix.MNT_FORCE); err != nil && !errors.Is(err, unix.EBUSY) {
 			return fmt.Errorf("abort the file layer at %s: %w", l.mountpoint, err)

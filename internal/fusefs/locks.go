@@ -13,10 +13,6 @@ import (
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
-// releaseDelay is how long a file's release may trail its last close, which does
-// not wait for it. A flock must not seem to be held in that time.
-const releaseDelay = 100 * time.Millisecond
-
 // lock is a record lock, or a flock, which never meets the other kind.
 type lock struct {
 	fuse.FileLock // both ends are inclusive
@@ -183,11 +179,5 @@ func (fs *fileSystem) setLock(interrupt <-chan struct{}, in *fuse.LkIn, wait boo
 			return fuse.EINTR
 		}
 	}
-	return fuse.OK
-}
-
-// Flush follows every close.
-func (fs *fileSystem) Flush(_ <-chan struct{}, in *fuse.FlushIn) fuse.Status {
-	fs.nodes.get(in.NodeId).locks.closed(in.LockOwner, in.Fh)
 	return fuse.OK
 }

@@ -22,6 +22,7 @@ type node struct {
 	fileType uint32
 	paged    atomic.Bool // the kernel may hold pages of it
 	locks    lockTable
+	users    users
 
 	// The table's mutex guards the rest.
 	lookups uint64

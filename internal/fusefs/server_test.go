@@ -55,8 +55,16 @@ type scriptedHook struct {
 	seen []faults.FileRequest
 }
 
+// Watches is as for the real faults: a read is corrupted by its bytes, and otherwise struck as a call.
+func (h *scriptedHook) Watches(req faults.FileRequest) bool {
+	if h.Corrupt && req.Size == 0 || !h.Corrupt && req.BytesOnly {
+		return false
+	}
+	return slices.Contains(h.Ops, req.Op) && (req.Op != faults.OpStat || req.Path != ".")
+}
+
 func (h *scriptedHook) File(ctx context.Context, req faults.FileRequest) faults.FileEffect {
-	if !slices.Contains(h.Ops, req.Op) || req.Op == faults.OpStat && req.Path == "." {
+	if !h.Watches(req) {
 		return faults.FileEffect{}
 	}
 	h.mu.Lock()

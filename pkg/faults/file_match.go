@@ -13,7 +13,10 @@ var (
 		"only files that match, from the volume's root; with no slash, a name at any depth")
 )
 
-// chosen is FileHooks.When for a fault with op= and path=.
+// chosenCall is FileHooks.When for a fault that strikes each chosen operation once.
+func chosenCall(r Rule, req FileRequest) bool { return !req.BytesOnly && chosen(r, req) }
+
+// chosen applies op= and path=.
 func chosen(r Rule, req FileRequest) bool {
 	ops, named := opOption.lookup(r)
 	if named {

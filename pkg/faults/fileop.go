@@ -56,6 +56,9 @@ type FileRequest struct {
 	Opens bool
 	// Size is the number of bytes that a read or write will move.
 	Size int
+	// BytesOnly is set on the pages of a read that came before them as a request of
+	// its own, with no Size. That is how a read through the kernel's cache arrives.
+	BytesOnly bool
 }
 
 // FileEffect is what the rules do to one operation. The zero value does nothing.
@@ -85,4 +88,6 @@ type FileHook interface {
 	// File may block. Its context ends when the caller is interrupted or the
 	// layer stops, and is not valid after File returns.
 	File(ctx context.Context, req FileRequest) FileEffect
+	// Watches reports whether File could do anything to such an operation.
+	Watches(req FileRequest) bool
 }

@@ -15,7 +15,7 @@ func init() {
 		Heals:   "Blocked operations go ahead at once.",
 		Fits:    needsFilesystem,
 		File: &FileHooks{
-			When: chosen,
+			When: chosenCall,
 			Strike: func(ctx context.Context, s Scene, _ FileRequest, effect *FileEffect) {
 				// The kernel tells of the first signal only. To sit that one out would
 				// leave the caller deaf to SIGKILL.

@@ -25,7 +25,7 @@ func init() {
 			return nil
 		},
 		File: &FileHooks{
-			When: chosen,
+			When: chosenCall,
 			Strike: func(_ context.Context, s Scene, _ FileRequest, effect *FileEffect) {
 				effect.Errno = syscall.Errno(errnoOption.of(s.Rule))
 			},

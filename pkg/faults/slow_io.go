@@ -41,14 +41,18 @@ func init() {
 		File: &FileHooks{
 			When: func(r Rule, req FileRequest) bool {
 				limited := req.Size > 0 && rateOption.of(r) > 0
-				return (limited || latency(r) > 0 || jitterOption.of(r) > 0) && chosen(r, req)
+				delayed := !req.BytesOnly && (latency(r) > 0 || jitterOption.of(r) > 0)
+				return (limited || delayed) && chosen(r, req)
 			},
 			Strike: func(ctx context.Context, s Scene, req FileRequest, _ *FileEffect) {
 				until := s.Began
 				if rate := rateOption.of(s.Rule); rate > 0 && req.Size > 0 {
 					until = s.Pace.reserve(until, time.Duration(req.Size)*time.Second/time.Duration(rate))
 				}
-				s.holdUntil(ctx, until.Add(s.jittered(latency(s.Rule), jitterOption.of(s.Rule))))
+				if !req.BytesOnly {
+					until = until.Add(s.jittered(latency(s.Rule), jitterOption.of(s.Rule)))
+				}
+				s.holdUntil(ctx, until)
 			},
 		},
 	})

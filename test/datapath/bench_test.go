@@ -51,10 +51,12 @@ func BenchmarkDataPath(b *testing.B) {
 	}{
 		{"write-1M", fio("--rw=write --bs=1M --end_fsync=1")},
 		{"read-1M", fio("--rw=read --bs=1M")},
+		{"read-4k", fio("--rw=read --bs=4k")},
 		{"randwrite-4k", fio("--rw=randwrite --bs=4k")},
 		{"randwrite-4k-fsync", fio("--rw=randwrite --bs=4k --fsync=1")},
 		{"randread-4k-direct", fio("--rw=randread --bs=4k --direct=1")},
-		{"randread-4k-cached", fio("--rw=randread --bs=4k --invalidate=0 --pre_read=1")},
+		{"randread-4k-cached", fio("--rw=randread --bs=4k --invalidate=0 --size=4M --ramp_time=200ms")},
+		{"randrw-4k", fio("--rw=randrw --bs=4k --rwmixread=90 --invalidate=0 --size=4M --ramp_time=200ms")},
 		{"small-files", smallFiles(dir+"/tree.tar", 2000)},
 	} {
 		b.Run(workload.name, func(b *testing.B) {
