@@ -15,6 +15,7 @@ import (
 	"fmt"
 	"io"
 	"log"
+	"os"
 	"sync"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
@@ -120,6 +121,7 @@ func (l *Layer) serve(device int) (err error) {
 		return err
 	}
 	l.fs.server = server
+	l.widenReadAhead()
 	go func() {
 		server.Serve()
 		l.stop()
@@ -128,6 +130,16 @@ func (l *Layer) serve(device int) (err error) {
 		close(l.stopped)
 	}()
 	return nil
+}
+
+// widenReadAhead lets one request fill more of the cache than the 128 KiB that the
+// protocol can ask for. Where that is not allowed, reads are only slower.
+func (l *Layer) widenReadAhead() {
+	var stat unix.Statx_t
+	if unix.Statx(l.pin, "", unix.AT_EMPTY_PATH|unix.AT_STATX_DONT_SYNC, 0, &stat) == nil {
+		setting := fmt.Sprintf("/sys/class/bdi/%d:%d/read_ahead_kb", stat.Dev_major, stat.Dev_minor)
+		_ = os.WriteFile(setting, []byte("512"), 0)
+	}
 }
 
 // SetHook puts a hook in force for every later operation, on open files too, and
