@@ -1,6 +1,6 @@
-# The volume's health calls report trouble. It shows in the pod's status from
-# Kubernetes 1.37, where the feature gate CSIVolumeHealth is on. Kubelet asks
-# once a minute.
+# The volume's health calls report trouble. Where the feature gate CSIVolumeHealth
+# is on, it shows in the pod's status, or before Kubernetes 1.37 as an event on the
+# pod. Kubelet asks once a minute.
 #
 #   kubectl apply -f unhealthy.yaml
 #   kubectl get pod app -o jsonpath='{.status.volumeHealth}'
@@ -14,7 +14,7 @@ metadata:
     reproduce.faultcsi.io/steps: |
       write-data
       needs-feature CSIVolumeHealth
-      see pod/app {.status.volumeHealth} the volume is degraded
+      health the volume is degraded
       heal
       check-data
 spec:

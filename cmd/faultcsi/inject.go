@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 
+	"github.com/faultcsi/faultcsi/pkg/faults"
 	"github.com/faultcsi/faultcsi/pkg/faulttest"
 )
 
@@ -50,8 +51,6 @@ effect on the running pod, is taken back and the command fails.
 // textOption matches an argument that is one option whose value is free text.
 var textOption = regexp.MustCompile(`(?is)^(message|path|id)=(.*)$`)
 
-var quoteEscapes = strings.NewReplacer(`\`, `\\`, `"`, `\"`)
-
 // ruleText joins arguments into rules. The shell has taken the quotes off
 // message="disk on fire", so they are put back.
 func ruleText(args []string) string {
@@ -59,7 +58,7 @@ func ruleText(args []string) string {
 	for i, arg := range args {
 		words[i] = arg
 		if option := textOption.FindStringSubmatch(arg); option != nil && !isQuoted(option[2]) {
-			words[i] = option[1] + "=" + `"` + quoteEscapes.Replace(option[2]) + `"`
+			words[i] = option[1] + "=" + faults.Quote(option[2])
 		}
 	}
 	return strings.Join(words, " ")

@@ -31,7 +31,7 @@ every node. If it cannot become ready, install says why. It is safe to run again
 
 // withInstaller makes cmd run work on the cluster, within --timeout.
 func withInstaller(cmd *cobra.Command, kube *genericclioptions.ConfigFlags, work func(*install.Installer, context.Context) error) *cobra.Command {
-	timeout := cmd.Flags().Duration("timeout", 5*time.Minute, "how long to wait")
+	bounded := addTimeoutFlag(cmd, 5*time.Minute)
 	cmd.Args = cobra.NoArgs
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		config, err := clusterConfig(kube)
@@ -42,7 +42,7 @@ func withInstaller(cmd *cobra.Command, kube *genericclioptions.ConfigFlags, work
 		if err != nil {
 			return err
 		}
-		ctx, cancel := context.WithTimeout(cmd.Context(), *timeout)
+		ctx, cancel := bounded()
 		defer cancel()
 		return work(installer, ctx)
 	}

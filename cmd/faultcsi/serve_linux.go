@@ -2,14 +2,10 @@ package main
 
 import (
 	"errors"
-	"fmt"
-	"log/slog"
-	"os"
 
 	"github.com/spf13/cobra"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/client-go/rest"
-	"k8s.io/klog/v2"
 
 	"github.com/faultcsi/faultcsi/internal/node"
 )
@@ -56,28 +52,4 @@ func newServeCommand(*genericclioptions.ConfigFlags) *cobra.Command {
 	flags.BoolVarP(&verbose, "verbose", "v", false, "also log the calls that change nothing")
 	requireFlags(cmd, "endpoint", "data-dir", "node-id")
 	return cmd
-}
-
-// startLogging sends our logs and client-go's to standard error, as JSON lines.
-func startLogging(verbose bool) {
-	level := slog.LevelInfo
-	if verbose {
-		level = slog.LevelDebug
-	}
-	logger := slog.New(slog.NewJSONHandler(os.Stderr, &slog.HandlerOptions{Level: level}))
-	slog.SetDefault(logger)
-	klog.SetSlogLogger(logger)
-}
-
-// requireFlags refuses the named flags when missing, and also when empty, as
-// they are after a shell variable that was not set.
-func requireFlags(cmd *cobra.Command, names ...string) {
-	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error {
-		for _, name := range names {
-			if cmd.Flags().Lookup(name).Value.String() == "" {
-				return fmt.Errorf("--%s is required", name)
-			}
-		}
-		return nil
-	}
 }

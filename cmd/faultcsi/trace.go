@@ -70,7 +70,7 @@ func timelineTable(moments []faulttest.Moment) string {
 		if moment.Disorder != "" {
 			result = "OUT OF ORDER (" + moment.Disorder + ") " + result
 		}
-		rows = append(rows, []string{call.Start.Local().Format("15:04:05.000"), gap, call.Node, call.RPC, took, result})
+		rows = append(rows, []string{call.Start.Local().Format("15:04:05.000"), gap, call.Node, string(call.RPC), took, result})
 	}
 	return table(rows)
 }

@@ -186,14 +186,7 @@ func (d *Driver) Reboot() {
 
 // Devices asks the kernel for the loop devices of a volume, or of all if id is empty.
 func (d *Driver) Devices(id string) []string {
-	files, _ := filepath.Glob("/sys/block/loop*/loop/backing_file")
-	var devices []string
-	for _, file := range files {
-		if backing, _ := os.ReadFile(file); strings.HasPrefix(string(backing), filepath.Join(d.DataDir, "volumes", id)) {
-			devices = append(devices, "/dev/"+strings.Split(file, "/")[3])
-		}
-	}
-	return devices
+	return testenv.LoopDevices(filepath.Join(d.DataDir, "volumes") + "/" + id)
 }
 
 // Files lists what the data directory holds for volumes and snapshots.

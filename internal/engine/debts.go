@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/faultcsi/faultcsi/internal/names"
 	"github.com/faultcsi/faultcsi/internal/volume"
 	"github.com/faultcsi/faultcsi/pkg/driver"
 	"github.com/faultcsi/faultcsi/pkg/faults"
@@ -78,7 +79,7 @@ func newDebt(request proto.Message) (d debt, err error) {
 		stored.Clear(secrets)
 	}
 	if publish, ok := stored.Interface().(*csi.NodePublishVolumeRequest); ok {
-		delete(publish.GetVolumeContext(), "csi.storage.k8s.io/serviceAccount.tokens")
+		delete(publish.GetVolumeContext(), names.TokensKey)
 	}
 	d.RPC = faults.RPCOf(request)
 	d.Step, d.Undoes = stepOf(request)

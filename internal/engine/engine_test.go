@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/faultcsi/faultcsi/internal/names"
 	"github.com/faultcsi/faultcsi/internal/volume"
 	"github.com/faultcsi/faultcsi/pkg/driver"
 	"github.com/faultcsi/faultcsi/pkg/faults"
@@ -36,8 +37,8 @@ func newWorld(t *testing.T, classRules string) *world {
 	w := &world{t: t, objects: map[faults.Source]Observation{}}
 	w.restart(t.TempDir())
 	request := &csi.CreateVolumeRequest{Name: claim.PersistentVolume, Parameters: map[string]string{
-		faults.RulesKey: classRules, kubernetesKey + "pv/name": claim.PersistentVolume,
-		kubernetesKey + "pvc/namespace": claim.Namespace, kubernetesKey + "pvc/name": claim.Claim,
+		faults.RulesKey: classRules, names.VolumeKey: claim.PersistentVolume,
+		names.ClaimNamespaceKey: claim.Namespace, names.ClaimKey: claim.Claim,
 	}}
 	if _, _, err := w.engine.Handle(t.Context(), request, func(ctx context.Context) (proto.Message, error) {
 		_, err := w.engine.Store.Create(ctx, volume.Spec{Name: request.GetName(), Access: volume.Access{Block: true}})

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/faultcsi/faultcsi/internal/names"
 	"github.com/faultcsi/faultcsi/internal/volume"
 	"github.com/faultcsi/faultcsi/pkg/driver"
 	"github.com/faultcsi/faultcsi/pkg/faults"
@@ -21,9 +22,6 @@ import (
 // VolumeHeader is the gRPC metadata in which the router names the volumes of a
 // snapshot that another node holds.
 const VolumeHeader = "faultcsi-volume"
-
-// kubernetesKey starts the parameters that the sidecars and kubelet add.
-const kubernetesKey = "csi.storage.k8s.io/"
 
 // VolumesOf returns the volumes that a call is about, in order.
 func (e *Engine) VolumesOf(ctx context.Context, request proto.Message) []volume.ID {
@@ -145,14 +143,13 @@ func (n *notes) setParameters(parameters map[string]string) {
 }
 
 func refOf(parameters map[string]string) Ref {
-	if pod := parameters[kubernetesKey+"pod.name"]; pod != "" {
-		return Ref{Namespace: parameters[kubernetesKey+"pod.namespace"], Pod: pod, UID: parameters[kubernetesKey+"pod.uid"]}
+	if pod := parameters[names.PodKey]; pod != "" {
+		return Ref{Namespace: parameters[names.PodNamespaceKey], Pod: pod, UID: parameters[names.PodUIDKey]}
 	}
-	// The provisioner names each volume after its claim's UID.
-	name := parameters[kubernetesKey+"pv/name"]
+	name := parameters[names.VolumeKey]
 	return Ref{
-		PersistentVolume: name, UID: strings.TrimPrefix(name, "pvc-"),
-		Namespace: parameters[kubernetesKey+"pvc/namespace"], Claim: parameters[kubernetesKey+"pvc/name"],
+		PersistentVolume: name, UID: strings.TrimPrefix(name, names.VolumePrefix),
+		Namespace: parameters[names.ClaimNamespaceKey], Claim: parameters[names.ClaimKey],
 	}
 }
 

@@ -15,6 +15,8 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/restmapper"
+
+	"github.com/faultcsi/faultcsi/internal/names"
 )
 
 const pollInterval = 500 * time.Millisecond
@@ -56,8 +58,8 @@ func (i *Installer) Install(ctx context.Context, options Options) error {
 	if err != nil {
 		return err
 	}
-	if ns, err := i.kube.CoreV1().Namespaces().Get(ctx, namespace, metav1.GetOptions{}); err == nil && ns.Status.Phase == corev1.NamespaceTerminating {
-		return fmt.Errorf("namespace %s is still being deleted: install again when it has gone", namespace)
+	if ns, err := i.kube.CoreV1().Namespaces().Get(ctx, names.Namespace, metav1.GetOptions{}); err == nil && ns.Status.Phase == corev1.NamespaceTerminating {
+		return fmt.Errorf("namespace %s is still being deleted: install again when it has gone", names.Namespace)
 	}
 	stuck, err := i.stuckPods(ctx)
 	if err != nil {
@@ -75,7 +77,7 @@ func (i *Installer) Install(ctx context.Context, options Options) error {
 	i.say("Applied %d objects, with the image %s.", len(objects), options.Image)
 	// Pods left stuck by an earlier attempt would sit out kubelet's backoff, and report causes that have been mended.
 	for _, pod := range stuck {
-		if err := ignoreNotFound(i.kube.CoreV1().Pods(namespace).Delete(ctx, pod, metav1.DeleteOptions{})); err != nil {
+		if err := ignoreNotFound(i.kube.CoreV1().Pods(names.Namespace).Delete(ctx, pod, metav1.DeleteOptions{})); err != nil {
 			return err
 		}
 	}

@@ -15,19 +15,12 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/faultcsi/faultcsi/deploy"
+	"github.com/faultcsi/faultcsi/internal/names"
 	"github.com/faultcsi/faultcsi/internal/version"
-	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
-// Names in the manifests.
+// The directories of the manifests.
 const (
-	driverName     = faults.DriverName
-	namespace      = "faultcsi"
-	nodeName       = "faultcsi-node"
-	controllerName = "faultcsi-controller"
-	keysName       = "faultcsi-peer-keys"
-	appLabel       = "app.kubernetes.io/name=faultcsi"
-
 	baseDir      = "kubernetes"
 	snapshotsDir = "snapshots"
 )
@@ -68,9 +61,9 @@ func driverObjects(options Options, groupSnapshots bool) ([]*unstructured.Unstru
 	}
 	const patch = `{apiVersion: apps/v1, kind: %s, metadata: {name: %s, namespace: %s}, spec: {template: %s}}`
 	return render(baseDir,
-		fmt.Sprintf(patch, "DaemonSet", nodeName, namespace, fmt.Sprintf(
+		fmt.Sprintf(patch, "DaemonSet", names.NodeDaemonSet, names.Namespace, fmt.Sprintf(
 			`{spec: {containers: [{name: driver, image: %q, env: [{name: KUBELET_DIR, value: %q}]}]}}`, options.Image, options.KubeletDir)),
-		fmt.Sprintf(patch, "Deployment", controllerName, namespace, fmt.Sprintf(
+		fmt.Sprintf(patch, "Deployment", names.Controller, names.Namespace, fmt.Sprintf(
 			`{metadata: {annotations: {%s}}, spec: {containers: [{name: router, image: %q}]}}`, annotation, options.Image)),
 	)
 }
@@ -78,11 +71,11 @@ func driverObjects(options Options, groupSnapshots bool) ([]*unstructured.Unstru
 // render runs kustomize on one embedded directory, with patches added to its kustomization.
 func render(dir string, patches ...string) ([]*unstructured.Unstructured, error) {
 	files := filesys.MakeFsInMemory()
-	names, err := fs.Glob(deploy.Files, dir+"/*")
+	paths, err := fs.Glob(deploy.Files, dir+"/*")
 	if err != nil {
 		return nil, err
 	}
-	for _, name := range names {
+	for _, name := range paths {
 		data, err := deploy.Files.ReadFile(name)
 		if err == nil && path.Base(name) == "kustomization.yaml" {
 			data, err = withPatches(data, patches)

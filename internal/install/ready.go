@@ -9,9 +9,10 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/faultcsi/faultcsi/internal/names"
 )
 
 // obstacle is why the driver is not ready. The zero value means that it is.
@@ -66,7 +67,7 @@ func (i *Installer) findObstacle(ctx context.Context, options Options) (obstacle
 	if rollout == (obstacle{}) {
 		return i.registrationObstacle(ctx, pods, options)
 	}
-	events, err := i.kube.CoreV1().Events(namespace).List(ctx, metav1.ListOptions{FieldSelector: "type=Warning"})
+	events, err := i.kube.CoreV1().Events(names.Namespace).List(ctx, metav1.ListOptions{FieldSelector: "type=Warning"})
 	if err != nil {
 		return obstacle{}, err
 	}
@@ -87,11 +88,11 @@ func (i *Installer) findObstacle(ctx context.Context, options Options) (obstacle
 }
 
 func (i *Installer) rolloutObstacle(ctx context.Context) (obstacle, error) {
-	nodes, err := i.kube.AppsV1().DaemonSets(namespace).Get(ctx, nodeName, metav1.GetOptions{})
+	nodes, err := i.kube.AppsV1().DaemonSets(names.Namespace).Get(ctx, names.NodeDaemonSet, metav1.GetOptions{})
 	if err != nil {
 		return obstacle{}, err
 	}
-	controller, err := i.kube.AppsV1().Deployments(namespace).Get(ctx, controllerName, metav1.GetOptions{})
+	controller, err := i.kube.AppsV1().Deployments(names.Namespace).Get(ctx, names.Controller, metav1.GetOptions{})
 	if err != nil {
 		return obstacle{}, err
 	}
@@ -111,19 +112,19 @@ func (i *Installer) rolloutObstacle(ctx context.Context) (obstacle, error) {
 
 // registrationObstacle checks what a running pod does not prove.
 func (i *Installer) registrationObstacle(ctx context.Context, pods []corev1.Pod, options Options) (obstacle, error) {
-	keys, err := i.kube.CoreV1().Secrets(namespace).Get(ctx, keysName, metav1.GetOptions{})
+	keys, err := i.kube.CoreV1().Secrets(names.Namespace).Get(ctx, names.PeerKeysSecret, metav1.GetOptions{})
 	if err != nil || len(keys.Data) == 0 {
 		return waiting("the router has not made the peer keys"), err
 	}
 	for _, pod := range pods {
-		if !strings.HasPrefix(pod.Name, nodeName) {
+		if !strings.HasPrefix(pod.Name, names.NodeDaemonSet) {
 			continue
 		}
 		node, err := i.kube.StorageV1().CSINodes().Get(ctx, pod.Spec.NodeName, metav1.GetOptions{})
 		if err != nil {
 			return obstacle{}, err
 		}
-		if !slices.ContainsFunc(node.Spec.Drivers, func(d storagev1.CSINodeDriver) bool { return d.Name == driverName }) {
+		if !names.HasDriver(node) {
 			return waiting("kubelet on %s has not registered the driver\nIf its directory is not %s, name it with --kubelet-dir.", node.Name, options.KubeletDir), nil
 		}
 	}
@@ -132,7 +133,7 @@ func (i *Installer) registrationObstacle(ctx context.Context, pods []corev1.Pod,
 
 // pods lists the driver's pods that are not on their way out.
 func (i *Installer) pods(ctx context.Context) ([]corev1.Pod, error) {
-	pods, err := i.kube.CoreV1().Pods(namespace).List(ctx, metav1.ListOptions{LabelSelector: appLabel})
+	pods, err := i.kube.CoreV1().Pods(names.Namespace).List(ctx, metav1.ListOptions{LabelSelector: names.PodSelector})
 	if err != nil {
 		return nil, fmt.Errorf("list the driver's pods: %w", err)
 	}

@@ -14,11 +14,12 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"github.com/faultcsi/faultcsi/internal/names"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
 // nodeMarks removes what kubelet and the driver wrote on a Node.
-const nodeMarks = `{"metadata": {"labels": {"topology.faultcsi.io/node": null}, "annotations": {"` + faults.StatusKey + `": null}}}`
+const nodeMarks = `{"metadata": {"labels": {"` + names.TopologyKey + `": null}, "annotations": {"` + faults.StatusKey + `": null}}}`
 
 // Uninstall removes the driver and waits until it has gone. It refuses while
 // anything needs the driver, since nothing could unmount or delete that afterwards.
@@ -43,7 +44,7 @@ func (i *Installer) Uninstall(ctx context.Context) error {
 			return fmt.Errorf("delete %s %s: %w", object.GetKind(), object.GetName(), err)
 		}
 	}
-	nodes, err := i.kube.CoreV1().Nodes().List(ctx, metav1.ListOptions{LabelSelector: "topology.faultcsi.io/node"})
+	nodes, err := i.kube.CoreV1().Nodes().List(ctx, metav1.ListOptions{LabelSelector: names.TopologyKey})
 	if err != nil {
 		return err
 	}
@@ -73,7 +74,7 @@ func (i *Installer) remove(ctx context.Context, object *unstructured.Unstructure
 		return err != nil, ignoreNotFound(err)
 	})
 	if wait.Interrupted(err) {
-		return fmt.Errorf("it is still there: see `kubectl get pods -n %s -o wide` for a node that does not answer", namespace)
+		return fmt.Errorf("it is still there: see `kubectl get pods -n %s -o wide` for a node that does not answer", names.Namespace)
 	}
 	return err
 }
@@ -86,7 +87,7 @@ func (i *Installer) users(ctx context.Context) ([]string, error) {
 		return nil, err
 	}
 	for _, volume := range volumes.Items {
-		if volume.Spec.CSI == nil || volume.Spec.CSI.Driver != driverName {
+		if volume.Spec.CSI == nil || volume.Spec.CSI.Driver != faults.DriverName {
 			continue
 		}
 		state := string(volume.Status.Phase)
@@ -100,7 +101,7 @@ func (i *Installer) users(ctx context.Context) ([]string, error) {
 		return nil, err
 	}
 	for _, pod := range pods.Items {
-		if slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.CSI != nil && v.CSI.Driver == driverName }) {
+		if slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.CSI != nil && v.CSI.Driver == faults.DriverName }) {
 			users = append(users, fmt.Sprintf("pod/%s (namespace %s, inline volume)", pod.Name, pod.Namespace))
 		}
 	}
@@ -121,7 +122,7 @@ func (i *Installer) snapshots(ctx context.Context) ([]string, error) {
 			value, _, _ := unstructured.NestedString(content.Object, append([]string{"spec"}, fields...)...)
 			return value
 		}
-		if spec("driver") == driverName {
+		if spec("driver") == faults.DriverName {
 			snapshots = append(snapshots, fmt.Sprintf("volumesnapshotcontent/%s (snapshot %s/%s)",
 				content.GetName(), spec("volumeSnapshotRef", "namespace"), spec("volumeSnapshotRef", "name")))
 		}
@@ -131,7 +132,7 @@ func (i *Installer) snapshots(ctx context.Context) ([]string, error) {
 
 // warnOfRetainedData names what has an owner record but no Kubernetes object, as after a Retain volume is deleted.
 func (i *Installer) warnOfRetainedData(ctx context.Context) error {
-	records, err := i.kube.CoreV1().ConfigMaps(namespace).List(ctx, metav1.ListOptions{LabelSelector: "faultcsi.io/record"})
+	records, err := i.kube.CoreV1().ConfigMaps(names.Namespace).List(ctx, metav1.ListOptions{LabelSelector: names.RecordLabel})
 	if err != nil {
 		return err
 	}

@@ -6,8 +6,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"maps"
-	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -180,17 +178,11 @@ func observationOf(o object) engine.Observation {
 }
 
 func settingOf(annotations map[string]string) *engine.Setting {
-	text, set := annotations[faults.RulesKey]
-	for _, key := range slices.Sorted(maps.Keys(annotations)) {
-		if err := faults.CheckKey(key); err != nil {
-			if !set {
-				text = annotations[key]
-			}
-			return &engine.Setting{Text: text, BadKey: err.Error()}
-		}
+	switch text, set, badKey := faults.RulesIn(annotations); {
+	case badKey != nil:
+		return &engine.Setting{Text: text, BadKey: badKey.Error()}
+	case set:
+		return &engine.Setting{Text: text}
 	}
-	if !set {
-		return nil
-	}
-	return &engine.Setting{Text: text}
+	return nil
 }

@@ -4,16 +4,15 @@ import (
 	"context"
 	"log/slog"
 	"path/filepath"
-	"slices"
 	"sync"
 	"time"
 
 	"google.golang.org/grpc"
-	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	registration "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
 
+	"github.com/faultcsi/faultcsi/internal/names"
 	"github.com/faultcsi/faultcsi/internal/socket"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
@@ -66,7 +65,7 @@ func (r *Registrar) reset(registered bool) error {
 func (c *Cluster) AwaitUnregistered() {
 	err := wait.PollUntilContextTimeout(context.Background(), 50*time.Millisecond, 5*patience, true, func(ctx context.Context) (bool, error) {
 		node, err := c.csiNodes.Get(ctx, c.node, metav1.GetOptions{})
-		return err == nil && !slices.ContainsFunc(node.Spec.Drivers, func(d storagev1.CSINodeDriver) bool { return d.Name == faults.DriverName }), err
+		return err == nil && !names.HasDriver(node), err
 	})
 	if err != nil {
 		slog.Warn("kubelet may still have the driver registered", "error", err)

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -47,6 +48,9 @@ func identify(path string) (fileID, error) {
 
 // Available says why this machine or container cannot make loop devices.
 func Available() error {
+	if _, err := os.ReadDir("/sys/block"); err != nil {
+		return fmt.Errorf("the driver finds its loop devices through sysfs: %w", err)
+	}
 	_, err := nextFree()
 	return err
 }
@@ -211,4 +215,21 @@ func (d *Device) Resize() error {
 // Flush writes the device's cache to its file, and empties it.
 func (d *Device) Flush() error {
 	return os.NewSyscallError("BLKFLSBUF", unix.IoctlSetInt(int(d.file.Fd()), unix.BLKFLSBUF, 0))
+}
+
+// WatchWrites returns a function that reports whether the device may have been
+// written to since this call.
+func (d *Device) WatchWrites() (wasWritten func() bool) {
+	const reads, writes, inFlight = 0, 4, 8
+	// An empty answer stands for counters that are off, or a device that is busy.
+	count := func() string {
+		text, _ := os.ReadFile("/sys/block/" + d.Name() + "/stat")
+		fields := strings.Fields(string(text))
+		if len(fields) <= inFlight || fields[inFlight] != "0" || fields[reads] == "0" && fields[writes] == "0" {
+			return ""
+		}
+		return fields[writes]
+	}
+	before := count()
+	return func() bool { return before == "" || count() != before }
 }

@@ -2,12 +2,11 @@ package node
 
 import (
 	"net/http"
-	"time"
 
 	csimetrics "github.com/kubernetes-csi/csi-lib-utils/metrics"
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/faultcsi/faultcsi/internal/monitor"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
@@ -54,16 +53,8 @@ func (m *metrics) Collect(samples chan<- prometheus.Metric) {
 	}
 }
 
-// handler serves /metrics and /healthz.
 func (m *metrics) handler() http.Handler {
 	own := prometheus.NewRegistry()
 	own.MustRegister(m, m.fired)
-	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", promhttp.HandlerFor(prometheus.Gatherers{m.GetRegistry(), own}, promhttp.HandlerOpts{}))
-	mux.HandleFunc("GET /healthz", func(http.ResponseWriter, *http.Request) {})
-	return mux
-}
-
-func serveHTTP(address string, handler http.Handler) error {
-	return (&http.Server{Addr: address, Handler: handler, ReadHeaderTimeout: 10 * time.Second}).ListenAndServe()
+	return monitor.Handler(m.GetRegistry(), own)
 }

@@ -17,6 +17,7 @@ import (
 
 	"github.com/faultcsi/faultcsi/internal/engine"
 	"github.com/faultcsi/faultcsi/internal/kube"
+	"github.com/faultcsi/faultcsi/internal/monitor"
 	"github.com/faultcsi/faultcsi/internal/socket"
 	"github.com/faultcsi/faultcsi/internal/trace"
 	"github.com/faultcsi/faultcsi/internal/volume"
@@ -105,10 +106,10 @@ func (n *Node) Run(ctx context.Context) error {
 	}
 	if n.cluster != nil {
 		go func() { fail(n.cluster.Run(ctx, n.Engine.Observe)) }()
-		go func() { fail(serveHTTP(trace.Address, n.history)) }()
+		go func() { fail(monitor.Serve(trace.Address, n.history)) }()
 	}
 	if n.config.HTTPAddress != "" {
-		go func() { fail(serveHTTP(n.config.HTTPAddress, n.metrics.handler())) }()
+		go func() { fail(monitor.Serve(n.config.HTTPAddress, n.metrics.handler())) }()
 	}
 	if n.config.PeerAddress != "" {
 		go func() { fail(n.servePeerPort(ctx)) }()

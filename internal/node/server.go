@@ -68,7 +68,7 @@ func (n *Node) intercept(ctx context.Context, req any, info *grpc.UnaryServerInf
 
 // describe returns a record of the call for each of its volumes.
 func (n *Node) describe(ctx context.Context, request proto.Message) []trace.Call {
-	call := trace.Call{Start: time.Now(), Node: n.config.Node, RPC: string(faults.RPCOf(request))}
+	call := trace.Call{Start: time.Now(), Node: n.config.Node, RPC: faults.RPCOf(request)}
 	switch r := request.(type) {
 	case interface{ GetTargetPath() string }:
 		call.Path = r.GetTargetPath()
@@ -96,7 +96,7 @@ func (n *Node) record(calls []trace.Call) {
 func logCall(ctx context.Context, call trace.Call, request proto.Message) {
 	level := slog.LevelInfo
 	attributes := []slog.Attr{
-		slog.String("rpc", call.RPC), slog.String("volume", call.Volume), slog.String("name", call.VolumeName),
+		slog.String("rpc", string(call.RPC)), slog.String("volume", call.Volume), slog.String("name", call.VolumeName),
 		slog.String("code", call.Code.String()), slog.Duration("took", call.Duration),
 	}
 	switch {
@@ -105,7 +105,7 @@ func logCall(ctx context.Context, call trace.Call, request proto.Message) {
 	case !call.Succeeded():
 		level = slog.LevelWarn
 		attributes = append(attributes, slog.String("error", call.Message), slog.String("request", protosanitizer.StripSecrets(request).String()))
-	case !faults.RPC(call.RPC).Changes():
+	case !call.RPC.Changes():
 		level = slog.LevelDebug // Kubelet polls these for ever.
 	}
 	slog.LogAttrs(ctx, level, "call", attributes...)

@@ -12,13 +12,12 @@ import (
 	coreinformers "k8s.io/client-go/informers/core/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
+
+	"github.com/faultcsi/faultcsi/internal/names"
 )
 
-// How the node pods and their peer port are marked in the manifests.
-const (
-	NodePodSelector = "app.kubernetes.io/name=faultcsi,app.kubernetes.io/component=node"
-	PortName        = "peer"
-)
+// PortName is the name of the peer port in the manifests.
+const PortName = "peer"
 
 // Node is a node's name and where its driver listens. The address is empty
 // while the node has no running driver pod.
@@ -36,8 +35,8 @@ type Directory struct {
 // WatchDirectory returns once the directory is filled, and keeps it current until ctx ends.
 func WatchDirectory(ctx context.Context, client kubernetes.Interface) (*Directory, error) {
 	d := &Directory{
-		pods: coreinformers.NewFilteredPodInformer(client, Namespace, 0, nil, func(options *metav1.ListOptions) {
-			options.LabelSelector = NodePodSelector
+		pods: coreinformers.NewFilteredPodInformer(client, names.Namespace, 0, nil, func(options *metav1.ListOptions) {
+			options.LabelSelector = names.NodePodSelector
 		}),
 		nodes: coreinformers.NewNodeInformer(client, 0, nil),
 	}

@@ -11,12 +11,8 @@ import (
 	coreinformers "k8s.io/client-go/informers/core/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
-)
 
-// Where the manifests put the driver and its keys.
-const (
-	Namespace  = "faultcsi"
-	SecretName = "faultcsi-peer-keys" //nolint:gosec // A name, not a credential.
+	"github.com/faultcsi/faultcsi/internal/names"
 )
 
 // secretResync is how soon a failed attempt to fill the Secret is repeated.
@@ -45,18 +41,18 @@ func FillSecret(ctx context.Context, client kubernetes.Interface) {
 		}
 		secret = secret.DeepCopy()
 		secret.Data = map[string][]byte{corev1.TLSCertKey: certPEM, corev1.TLSPrivateKeyKey: keyPEM}
-		_, err = client.CoreV1().Secrets(Namespace).Update(ctx, secret, metav1.UpdateOptions{})
+		_, err = client.CoreV1().Secrets(names.Namespace).Update(ctx, secret, metav1.UpdateOptions{})
 		return err
 	})
 }
 
 func watchSecret(ctx context.Context, client kubernetes.Interface, resync time.Duration, handle func(*corev1.Secret) error) {
-	informer := coreinformers.NewFilteredSecretInformer(client, Namespace, resync, nil, func(options *metav1.ListOptions) {
-		options.FieldSelector = fields.OneTermEqualSelector("metadata.name", SecretName).String()
+	informer := coreinformers.NewFilteredSecretInformer(client, names.Namespace, resync, nil, func(options *metav1.ListOptions) {
+		options.FieldSelector = fields.OneTermEqualSelector("metadata.name", names.PeerKeysSecret).String()
 	})
 	changed := func(object any) {
 		if err := handle(object.(*corev1.Secret)); err != nil {
-			slog.Error("cannot set up the peer keys", "secret", SecretName, "error", err)
+			slog.Error("cannot set up the peer keys", "secret", names.PeerKeysSecret, "error", err)
 		}
 	}
 	// Adding a handler fails only on an informer that has stopped.

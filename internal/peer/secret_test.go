@@ -7,11 +7,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes/fake"
 
+	"github.com/faultcsi/faultcsi/internal/names"
 	"github.com/faultcsi/faultcsi/internal/testenv"
 )
 
 func TestEmptyingTheSecretReplacesEveryonesKeys(t *testing.T) {
-	empty := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: Namespace, Name: SecretName}}
+	empty := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: names.Namespace, Name: names.PeerKeysSecret}}
 	client := fake.NewSimpleClientset(empty)
 	var router, node Keys
 	go router.Follow(t.Context(), client)
@@ -29,7 +30,7 @@ func TestEmptyingTheSecretReplacesEveryonesKeys(t *testing.T) {
 	testenv.Eventually(t, "both to have the same keys", agree)
 
 	old := node.certificate.Load()
-	if _, err := client.CoreV1().Secrets(Namespace).Update(t.Context(), empty, metav1.UpdateOptions{}); err != nil {
+	if _, err := client.CoreV1().Secrets(names.Namespace).Update(t.Context(), empty, metav1.UpdateOptions{}); err != nil {
 		t.Fatal(err)
 	}
 	testenv.Eventually(t, "both to have new keys", func() bool { return agree() && !node.certificate.Load().Leaf.Equal(old.Leaf) })

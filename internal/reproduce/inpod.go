@@ -7,7 +7,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"github.com/faultcsi/faultcsi/internal/sandbox"
+	"github.com/faultcsi/faultcsi/internal/await"
 )
 
 // This file has the steps that run a command in the pod.
@@ -60,12 +60,12 @@ func (p *Player) run(ctx context.Context, step Step) error {
 }
 
 func (p *Player) recover(ctx context.Context, step Step) error {
-	return sandbox.Until(ctx, "the command to succeed", func() error { return p.run(ctx, step) })
+	return await.Until(ctx, "the command to succeed", func() error { return p.run(ctx, step) })
 }
 
 func (p *Player) probe(ctx context.Context, step Step) error {
 	expected := cmp.Or(step.Expected, p.example.Fault.Symptom.Text)
-	return sandbox.Until(ctx, fmt.Sprintf("the output %q", expected), func() error {
+	return await.Until(ctx, fmt.Sprintf("the output %q", expected), func() error {
 		output, err := p.shell(ctx, step.Argument)
 		if !Shows(output, expected) {
 			return cmp.Or(err, fmt.Errorf("the output is %q", output))

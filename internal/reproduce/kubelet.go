@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/faultcsi/faultcsi/internal/sandbox"
+	"github.com/faultcsi/faultcsi/internal/await"
 )
 
 // This file has the steps that read kubelet's metrics.
@@ -27,7 +27,7 @@ func (p *Player) usage(ctx context.Context, step Step, reached func(used, limit 
 		return err
 	}
 	labels := fmt.Sprintf("{namespace=%q,persistentvolumeclaim=%q}", p.box.Namespace, p.example.Claim.GetName())
-	return sandbox.Until(ctx, "kubelet's volume metrics to show "+step.String(), func() error {
+	return await.Until(ctx, "kubelet's volume metrics to show "+step.String(), func() error {
 		metrics, err := p.kubeletMetrics(ctx)
 		if err != nil {
 			return err

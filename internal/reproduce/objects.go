@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/faultcsi/faultcsi/pkg/faults"
+	"github.com/faultcsi/faultcsi/internal/names"
 )
 
 // This file has the steps that create and delete objects.
@@ -57,7 +57,7 @@ func (p *Player) movePod(ctx context.Context, step Step) error {
 		return err
 	}
 	if !slices.ContainsFunc(nodes.Items, func(node storagev1.CSINode) bool {
-		return node.Name != p.node && slices.ContainsFunc(node.Spec.Drivers, func(d storagev1.CSINodeDriver) bool { return d.Name == faults.DriverName })
+		return node.Name != p.node && names.HasDriver(&node)
 	}) {
 		return &UnsuitableError{Needs: "a second node that runs the driver"}
 	}

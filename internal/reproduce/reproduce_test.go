@@ -12,7 +12,7 @@ import (
 )
 
 func TestEachFaultHasAnExampleThatShowsAndHealsIt(t *testing.T) {
-	showing := []string{"symptom", "event", "answer", "never", "see", "probe", "usage-above"}
+	showing := []string{"symptom", "event", "answer", "never", "see", "health", "probe", "usage-above"}
 	for _, fault := range faults.All() {
 		example, err := Load(fault.Name)
 		if err != nil {

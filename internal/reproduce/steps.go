@@ -52,6 +52,7 @@ var verbs = map[string]verb{
 	"answer":        {do: (*Player).answer, takesArgument: true},
 	"never":         {do: (*Player).never, takesArgument: true},
 	"see":           {do: (*Player).see, takesArgument: true},
+	"health":        {do: (*Player).health, takesArgument: true},
 	"usage-above":   {do: (*Player).usageAbove, takesArgument: true},
 	"usage-below":   {do: (*Player).usageBelow, takesArgument: true},
 	"needs-feature": {do: (*Player).needsFeature, takesArgument: true},

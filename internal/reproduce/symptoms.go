@@ -9,11 +9,14 @@ import (
 	"strings"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/version"
+
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/util/jsonpath"
 
-	"github.com/faultcsi/faultcsi/internal/sandbox"
+	"github.com/faultcsi/faultcsi/internal/await"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 	"github.com/faultcsi/faultcsi/pkg/faulttest"
 )
@@ -63,10 +66,10 @@ func fromKubernetes(event corev1.Event) bool {
 
 func (p *Player) answer(ctx context.Context, step Step) error {
 	var answer string
-	err := sandbox.Until(ctx, fmt.Sprintf("the driver to answer %q", step.Argument), func() error {
+	err := await.Until(ctx, fmt.Sprintf("the driver to answer %q", step.Argument), func() error {
 		calls, err := p.box.Faults.Calls(ctx, p.claim())
 		for _, call := range slices.Backward(calls) {
-			answer = call.RPC + ": " + call.Result()
+			answer = string(call.RPC) + ": " + call.Result()
 			if (call.Finished || time.Since(call.Start) > patience) && Shows(answer, step.Argument) {
 				return nil
 			}
@@ -96,7 +99,7 @@ func (p *Player) never(ctx context.Context, step Step) error {
 	if err != nil {
 		return err
 	}
-	if slices.ContainsFunc(calls, func(call faulttest.Call) bool { return call.RPC == step.Argument }) {
+	if slices.ContainsFunc(calls, func(call faulttest.Call) bool { return string(call.RPC) == step.Argument }) {
 		return fmt.Errorf("%s was called", step.Argument)
 	}
 	return p.foundUnreported(ctx, fmt.Sprintf("the pod has been gone for %s, and %s has not been called", patience, step.Argument))
@@ -138,7 +141,7 @@ func (p *Player) see(ctx context.Context, step Step) error {
 	if err != nil {
 		return err
 	}
-	return sandbox.Until(ctx, fmt.Sprintf("%s of %s to be %q", field, reference, expected), func() error {
+	return await.Until(ctx, fmt.Sprintf("%s of %s to be %q", field, reference, expected), func() error {
 		current, err := p.box.Get(ctx, object)
 		if err != nil {
 			return err
@@ -153,4 +156,25 @@ func (p *Player) see(ctx context.Context, step Step) error {
 		p.found("%s %s: %s", object.GetKind(), strings.Trim(field, "{.}"), value.String())
 		return nil
 	})
+}
+
+// health looks where each version of kubelet reports it: in the pod's status from
+// Kubernetes 1.37, and before that in an event.
+func (p *Player) health(ctx context.Context, step Step) error {
+	pod, err := p.box.WaitRunning(ctx, p.pod)
+	if err != nil {
+		return err
+	}
+	node, err := p.box.Kube.CoreV1().Nodes().Get(ctx, pod.Spec.NodeName, metav1.GetOptions{})
+	if err != nil {
+		return err
+	}
+	kubelet, err := version.ParseGeneric(node.Status.NodeInfo.KubeletVersion)
+	if err != nil {
+		return err
+	}
+	if kubelet.LessThan(version.MajorMinor(1, 37)) {
+		return p.event(ctx, step)
+	}
+	return p.see(ctx, Step{Argument: "pod/" + p.pod + " {.status.volumeHealth} " + step.Argument})
 }

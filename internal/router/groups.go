@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/faultcsi/faultcsi/internal/names"
 	"github.com/faultcsi/faultcsi/internal/peer"
 	"github.com/faultcsi/faultcsi/internal/volume"
 )
@@ -20,7 +21,7 @@ import (
 // CreateVolumeGroupSnapshot has every owner take its share of the group at the same instant.
 // The snapshotter also repeats the call for a group that exists, to learn whether it is ready.
 func (r *Router) CreateVolumeGroupSnapshot(ctx context.Context, request *csi.CreateVolumeGroupSnapshotRequest) (*csi.CreateVolumeGroupSnapshotResponse, error) {
-	content := requester{Resource: groupContents, Name: request.GetParameters()[groupContentKey]}
+	content := requester{Resource: groupContents, Name: request.GetParameters()[names.GroupContentKey]}
 	rec, err := r.begin(ctx, groupKind, string(volume.GroupIDFor(request.GetName())), content)
 	sources := sets.New(request.GetSourceVolumeIds()...)
 	var meeting peer.Meeting

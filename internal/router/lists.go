@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/faultcsi/faultcsi/internal/names"
 	"github.com/faultcsi/faultcsi/pkg/driver"
 )
 
@@ -85,7 +86,7 @@ func (r *Router) ListSnapshots(ctx context.Context, request *csi.ListSnapshotsRe
 // GetCapacity asks the node that the topology names, or adds up the nodes that answer.
 func (r *Router) GetCapacity(ctx context.Context, request *csi.GetCapacityRequest) (*csi.GetCapacityResponse, error) {
 	nodes := r.directory.Names()
-	if node := request.GetAccessibleTopology().GetSegments()[driver.TopologyKey]; node != "" {
+	if node := request.GetAccessibleTopology().GetSegments()[names.TopologyKey]; node != "" {
 		nodes = []string{node}
 	}
 	answers, err := askAll[csi.GetCapacityResponse](ctx, r, nodes, request)
@@ -105,7 +106,7 @@ func (r *Router) GetCapacity(ctx context.Context, request *csi.GetCapacityReques
 
 // page returns one page of the ready records of a kind, or of those with the given source.
 func (r *Router) page(ctx context.Context, of kind, source string, request driver.PageRequest) (page []record, next string, err error) {
-	all, err := r.records.list(ctx, labels.Set{kindLabel: string(of)})
+	all, err := r.records.list(ctx, labels.Set{names.RecordLabel: string(of)})
 	if err != nil {
 		return nil, "", err
 	}

@@ -17,7 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
-	"github.com/faultcsi/faultcsi/internal/peer"
+	"github.com/faultcsi/faultcsi/internal/names"
 	"github.com/faultcsi/faultcsi/internal/volume"
 )
 
@@ -25,7 +25,6 @@ import (
 // repeat parts of it, so that the API server can select by them.
 const (
 	recordKey    = "record"
-	kindLabel    = "faultcsi.io/record"
 	settledLabel = "faultcsi.io/settled"
 )
 
@@ -108,7 +107,7 @@ func (rs records) get(ctx context.Context, of kind, id string) (record, error) {
 		return record{}, missingError{of, id}
 	}
 	configMap, err := rs.configMaps.Get(ctx, id, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) || err == nil && configMap.Labels[kindLabel] != string(of) {
+	if apierrors.IsNotFound(err) || err == nil && configMap.Labels[names.RecordLabel] != string(of) {
 		return record{}, missingError{of, id}
 	}
 	if err != nil {
@@ -168,7 +167,7 @@ func encode(rec record) (*corev1.ConfigMap, error) {
 	}
 	set := labels.Set{
 		"app.kubernetes.io/name": "faultcsi",
-		kindLabel:                string(rec.Kind),
+		names.RecordLabel:        string(rec.Kind),
 		settledLabel:             strconv.FormatBool(rec.Phase == ready && !rec.DetachOwed),
 	}
 	return &corev1.ConfigMap{
@@ -181,7 +180,7 @@ func decode(configMap *corev1.ConfigMap) (record, error) {
 	rec := record{version: configMap.ResourceVersion}
 	if err := json.Unmarshal([]byte(configMap.Data[recordKey]), &rec); err != nil || rec.ID != configMap.Name {
 		return record{}, status.Errorf(codes.Internal,
-			"the owner record in ConfigMap %s/%s is damaged: delete it, and it is rebuilt from the nodes", peer.Namespace, configMap.Name)
+			"the owner record in ConfigMap %s/%s is damaged: delete it, and it is rebuilt from the nodes", names.Namespace, configMap.Name)
 	}
 	return rec, nil
 }

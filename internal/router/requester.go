@@ -8,18 +8,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-)
 
-// The parameters that the sidecars add under --extra-create-metadata.
-const (
-	claimNameKey       = "csi.storage.k8s.io/pvc/name"
-	claimNamespaceKey  = "csi.storage.k8s.io/pvc/namespace"
-	snapshotContentKey = "csi.storage.k8s.io/volumesnapshotcontent/name"
-	groupContentKey    = "csi.storage.k8s.io/volumegroupsnapshotcontent/name"
+	"github.com/faultcsi/faultcsi/internal/names"
 )
-
-// volumeNamePrefix comes before the claim's UID in the name that the provisioner gives a volume.
-const volumeNamePrefix = "pvc-"
 
 type resource string
 
@@ -47,7 +38,7 @@ type requester struct {
 
 func claimOf(request *csi.CreateVolumeRequest) requester {
 	parameters := request.GetParameters()
-	return requester{claims, parameters[claimNamespaceKey], parameters[claimNameKey], request.GetName()}
+	return requester{claims, parameters[names.ClaimNamespaceKey], parameters[names.ClaimKey], request.GetName()}
 }
 
 // isGone reports whether nothing can want the creation any more. That is never known of a caller who named no object.
@@ -72,6 +63,6 @@ func (r *Router) exists(ctx context.Context, by requester) (bool, error) {
 		return false, err
 	}
 	// A new claim of the same name is another volume's.
-	uid, named := strings.CutPrefix(by.Volume, volumeNamePrefix)
+	uid, named := strings.CutPrefix(by.Volume, names.VolumePrefix)
 	return !named || uid == string(object.UID), nil
 }

@@ -16,9 +16,10 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/faultcsi/faultcsi/internal/drivertest"
+	"github.com/faultcsi/faultcsi/internal/names"
 	"github.com/faultcsi/faultcsi/internal/router/routertest"
 	"github.com/faultcsi/faultcsi/internal/testenv"
-	"github.com/faultcsi/faultcsi/pkg/driver"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
@@ -59,9 +60,7 @@ func (r *rig) must(err error) {
 
 func (r *rig) wantError(err error, code codes.Code, text string) {
 	r.t.Helper()
-	if got := status.Convert(err); got.Code() != code || !strings.Contains(got.Message(), text) {
-		r.t.Fatalf("got %v, want %s with %q", err, code, text)
-	}
+	drivertest.WantError(r.t, err, code, text)
 }
 
 // retry repeats a call as a sidecar does. The call must never report anything missing.
@@ -83,7 +82,7 @@ func volumeOn(node *routertest.Node, name, rules string) *csi.CreateVolumeReques
 	}
 	if node != nil {
 		request.AccessibilityRequirements = &csi.TopologyRequirement{
-			Preferred: []*csi.Topology{{Segments: map[string]string{driver.TopologyKey: node.Name}}},
+			Preferred: []*csi.Topology{{Segments: map[string]string{names.TopologyKey: node.Name}}},
 		}
 	}
 	return request

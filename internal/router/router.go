@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/metadata"
 
+	"github.com/faultcsi/faultcsi/internal/names"
 	"github.com/faultcsi/faultcsi/internal/peer"
 	"github.com/faultcsi/faultcsi/pkg/driver"
 )
@@ -45,7 +46,7 @@ func New(ctx context.Context, config Config) (*Router, error) {
 		return nil, err
 	}
 	return &Router{
-		records:   records{config.Kube.CoreV1().ConfigMaps(peer.Namespace)},
+		records:   records{config.Kube.CoreV1().ConfigMaps(names.Namespace)},
 		objects:   config.Objects,
 		directory: directory,
 		peers:     config.Peers,

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"net/http"
 	"time"
 
 	"github.com/kubernetes-csi/csi-lib-utils/connection"
@@ -13,6 +12,7 @@ import (
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 
+	"github.com/faultcsi/faultcsi/internal/monitor"
 	"github.com/faultcsi/faultcsi/internal/peer"
 	"github.com/faultcsi/faultcsi/internal/socket"
 	"github.com/faultcsi/faultcsi/pkg/faults"
@@ -53,12 +53,7 @@ func Serve(ctx context.Context, cluster *rest.Config, endpoint, httpAddress stri
 	go func() { fail(server.Serve(listener)) }()
 	go r.Sweep(ctx, sweepInterval)
 	if httpAddress != "" {
-		mux := http.NewServeMux()
-		recorder.RegisterToServer(mux, "GET /metrics")
-		mux.HandleFunc("GET /healthz", func(http.ResponseWriter, *http.Request) {})
-		go func() {
-			fail((&http.Server{Addr: httpAddress, Handler: mux, ReadHeaderTimeout: 10 * time.Second}).ListenAndServe())
-		}()
+		go func() { fail(monitor.Serve(httpAddress, monitor.Handler(recorder.GetRegistry()))) }()
 	}
 	slog.Info("routing", "endpoint", path)
 	<-ctx.Done()

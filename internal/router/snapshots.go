@@ -8,6 +8,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/faultcsi/faultcsi/internal/names"
 	"github.com/faultcsi/faultcsi/internal/peer"
 	"github.com/faultcsi/faultcsi/internal/volume"
 )
@@ -28,7 +29,7 @@ func (r *Router) CreateSnapshot(ctx context.Context, request *csi.CreateSnapshot
 }
 
 func (r *Router) placeSnapshot(ctx context.Context, request *csi.CreateSnapshotRequest) (record, error) {
-	content := requester{Resource: snapshotContents, Name: request.GetParameters()[snapshotContentKey]}
+	content := requester{Resource: snapshotContents, Name: request.GetParameters()[names.SnapshotContentKey]}
 	rec, err := r.begin(ctx, snapshotKind, string(volume.SnapshotIDFor(request.GetName())), content)
 	switch {
 	case err != nil:

@@ -9,9 +9,9 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/faultcsi/faultcsi/internal/names"
 	"github.com/faultcsi/faultcsi/internal/peer"
 	"github.com/faultcsi/faultcsi/internal/volume"
-	"github.com/faultcsi/faultcsi/pkg/driver"
 )
 
 var errNoNodes = status.Error(codes.Unavailable, "the driver is not running on any node")
@@ -74,7 +74,7 @@ func (r *Router) locateSource(ctx context.Context, source *csi.VolumeContentSour
 func (r *Router) chooseNode(ctx context.Context, allowed *csi.TopologyRequirement) (string, error) {
 	var candidates []string
 	for _, topology := range slices.Concat(allowed.GetPreferred(), allowed.GetRequisite()) {
-		if node := topology.GetSegments()[driver.TopologyKey]; node != "" && !slices.Contains(candidates, node) {
+		if node := topology.GetSegments()[names.TopologyKey]; node != "" && !slices.Contains(candidates, node) {
 			candidates = append(candidates, node)
 		}
 	}

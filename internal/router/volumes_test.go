@@ -18,6 +18,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/faultcsi/faultcsi/internal/names"
 	"github.com/faultcsi/faultcsi/internal/peer"
 	"github.com/faultcsi/faultcsi/internal/router/routertest"
 	"github.com/faultcsi/faultcsi/internal/testenv"
@@ -188,7 +189,7 @@ func TestOnlyCreationsThatNothingWantsAreCollected(t *testing.T) {
 	}
 	r.StartSweeping()
 	testenv.Eventually(t, "three volumes to be left", func() bool {
-		records, err := r.API.CoreV1().ConfigMaps(peer.Namespace).List(t.Context(), metav1.ListOptions{})
+		records, err := r.API.CoreV1().ConfigMaps(names.Namespace).List(t.Context(), metav1.ListOptions{})
 		return err == nil && len(records.Items) == 3 && len(r.Node1.Files()) == 6
 	})
 	for _, kept := range []string{"waiting", "bound", "retained"} {
@@ -202,7 +203,7 @@ func TestLostRecordsAreRebuiltFromTheNodes(t *testing.T) {
 	data := r.fill(id, r.Node2, 1<<20)
 	snapshot := r.snapshot(id)
 	for _, lost := range []string{id, snapshot} {
-		r.must(r.API.CoreV1().ConfigMaps(peer.Namespace).Delete(t.Context(), lost, metav1.DeleteOptions{}))
+		r.must(r.API.CoreV1().ConfigMaps(names.Namespace).Delete(t.Context(), lost, metav1.DeleteOptions{}))
 	}
 	r.Node2.Kill()
 	r.wantError(r.delete(id), codes.Unavailable, "")

@@ -21,6 +21,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/restmapper"
 
+	"github.com/faultcsi/faultcsi/internal/await"
 	"github.com/faultcsi/faultcsi/pkg/faulttest"
 )
 
@@ -69,7 +70,7 @@ func (c *Cluster) Open(ctx context.Context, prefix string) (*Sandbox, error) {
 		return nil, fmt.Errorf("create a namespace: %w", err)
 	}
 	s := &Sandbox{Cluster: c, Namespace: namespace.Name}
-	return s, Until(ctx, "the namespace's service account", func() error {
+	return s, await.Until(ctx, "the namespace's service account", func() error {
 		_, err := c.Kube.CoreV1().ServiceAccounts(s.Namespace).Get(ctx, "default", metav1.GetOptions{})
 		return err
 	})

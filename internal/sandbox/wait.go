@@ -5,37 +5,18 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/faultcsi/faultcsi/internal/await"
 )
-
-const pollInterval = 250 * time.Millisecond
-
-// Until repeats check until it returns nil. If ctx ends first, the error says
-// what was awaited and what check last found instead.
-func Until(ctx context.Context, what string, check func() error) error {
-	var last error
-	err := wait.PollUntilContextCancel(ctx, pollInterval, true, func(context.Context) (bool, error) {
-		err := check()
-		if ctx.Err() == nil || last == nil {
-			last = err
-		}
-		return err == nil, nil
-	})
-	if err != nil {
-		return fmt.Errorf("gave up waiting for %s: %w", what, last)
-	}
-	return nil
-}
 
 // WaitGone waits until an object no longer exists.
 func (s *Sandbox) WaitGone(ctx context.Context, object *unstructured.Unstructured) error {
-	return Until(ctx, fmt.Sprintf("%s %s to go", object.GetKind(), object.GetName()), func() error {
+	return await.Until(ctx, fmt.Sprintf("%s %s to go", object.GetKind(), object.GetName()), func() error {
 		_, err := s.Get(ctx, object)
 		switch {
 		case apierrors.IsNotFound(err):
@@ -49,7 +30,7 @@ func (s *Sandbox) WaitGone(ctx context.Context, object *unstructured.Unstructure
 
 // WaitRunning waits until a pod that is not being deleted is ready.
 func (s *Sandbox) WaitRunning(ctx context.Context, name string) (pod *corev1.Pod, err error) {
-	err = Until(ctx, "pod "+name+" to run", func() error {
+	err = await.Until(ctx, "pod "+name+" to run", func() error {
 		if pod, err = s.Kube.CoreV1().Pods(s.Namespace).Get(ctx, name, metav1.GetOptions{}); err != nil {
 			return err
 		}
@@ -68,7 +49,7 @@ func (s *Sandbox) WaitRunning(ctx context.Context, name string) (pod *corev1.Pod
 
 // WaitDetached waits until no node has the PersistentVolume attached.
 func (s *Sandbox) WaitDetached(ctx context.Context, volume string) error {
-	return Until(ctx, "volume "+volume+" to be detached", func() error {
+	return await.Until(ctx, "volume "+volume+" to be detached", func() error {
 		attachments, err := s.Kube.StorageV1().VolumeAttachments().List(ctx, metav1.ListOptions{})
 		if err != nil {
 			return err
@@ -95,7 +76,7 @@ func (s *Sandbox) Volumes(ctx context.Context) ([]corev1.PersistentVolume, error
 
 // WaitVolumesDeleted waits until the sandbox has no PersistentVolume.
 func (s *Sandbox) WaitVolumesDeleted(ctx context.Context) error {
-	return Until(ctx, "the volumes to be deleted", func() error {
+	return await.Until(ctx, "the volumes to be deleted", func() error {
 		volumes, err := s.Volumes(ctx)
 		if len(volumes) > 0 {
 			return fmt.Errorf("volume %s is still %s", volumes[0].Name, volumes[0].Status.Phase)
@@ -127,7 +108,7 @@ func (s *Sandbox) Warnings(ctx context.Context) ([]corev1.Event, error) {
 
 // WaitWarning waits for a Warning event that match accepts.
 func (s *Sandbox) WaitWarning(ctx context.Context, what string, match func(corev1.Event) bool) (found corev1.Event, err error) {
-	err = Until(ctx, what, func() error {
+	err = await.Until(ctx, what, func() error {
 		events, err := s.Warnings(ctx)
 		if err != nil {
 			return err

@@ -13,6 +13,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/faultcsi/faultcsi/internal/loop"
+
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 )
@@ -55,8 +57,8 @@ func sweep(t testing.TB, dir string) {
 		t.Errorf("a mount was left at %s", mountpoint)
 		_ = unix.Unmount(mountpoint, unix.MNT_DETACH) // Propagation may have taken it already.
 	}
-	poll(settleTime, func() bool { return len(loopDevicesUnder(dir)) == 0 })
-	devices := loopDevicesUnder(dir)
+	poll(settleTime, func() bool { return len(LoopDevices(dir+"/")) == 0 })
+	devices := LoopDevices(dir + "/")
 	for _, device := range devices {
 		t.Errorf("loop device %s was left attached", device)
 	}
@@ -94,15 +96,15 @@ func processesNaming(dir string) map[int]string {
 	return found
 }
 
-// loopDevicesUnder matches only the random part of dir, since the kernel drops
-// the start of a backing file's path once its mount namespace is gone.
-func loopDevicesUnder(dir string) []string {
-	unique := strings.TrimPrefix(dir, filepath.Clean(os.TempDir())) + "/"
+// LoopDevices lists those whose backing file's path starts with prefix. It matches
+// only from the test's own directory on, since the kernel drops the start of that
+// path once its mount namespace is gone.
+func LoopDevices(prefix string) []string {
+	unique := strings.TrimPrefix(prefix, filepath.Clean(os.TempDir()))
 	var devices []string
-	files, _ := filepath.Glob("/sys/block/loop*/loop/backing_file")
-	for _, file := range files {
-		if backing, _ := os.ReadFile(file); bytes.Contains(backing, []byte(unique)) {
-			devices = append(devices, "/dev/"+filepath.Base(filepath.Dir(filepath.Dir(file))))
+	for _, device := range loop.Attached() {
+		if strings.Contains(device.BackingFile, unique) {
+			devices = append(devices, device.Path())
 		}
 	}
 	return devices

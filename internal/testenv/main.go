@@ -72,7 +72,7 @@ func supervise() (int, error) {
 		_ = cmd.Process.Kill()
 	}()
 	_ = cmd.Wait() // The exit code says it all.
-	return cmd.ProcessState.ExitCode(), errors.Join(detachAll(loopDevicesUnder(root)), os.RemoveAll(root))
+	return cmd.ProcessState.ExitCode(), errors.Join(detachAll(LoopDevices(root+"/")), os.RemoveAll(root))
 }
 
 // runInit is PID 1. It reaps orphans, such as a killed driver's children, until

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"google.golang.org/grpc/codes"
+
+	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
 // Port is where a node serves its history. It listens on the pod's loopback
@@ -24,7 +26,7 @@ type Call struct {
 	Duration time.Duration `json:"duration,omitempty"`
 	Node     string        `json:"node"`
 	// RPC is the method's name, such as NodeStageVolume.
-	RPC string `json:"rpc"`
+	RPC faults.RPC `json:"rpc"`
 	// Volume is the volume's CSI ID, and VolumeName its PersistentVolume's name.
 	Volume     string `json:"volume,omitempty"`
 	VolumeName string `json:"volumeName,omitempty"`

@@ -1,6 +1,10 @@
 package trace
 
-import "fmt"
+import (
+	"fmt"
+
+	"github.com/faultcsi/faultcsi/pkg/faults"
+)
 
 // Disorder returns, for each of one volume's calls, how it breaks the order
 // that the CSI specification demands, or "" if it does not.
@@ -38,17 +42,17 @@ type history struct {
 
 func (h *history) judge(call Call) string {
 	switch call.RPC {
-	case "ControllerPublishVolume":
+	case faults.ControllerPublishVolume:
 		return complainIf(h.created == undone, "attach after delete")
-	case "NodeStageVolume":
+	case faults.NodeStageVolume:
 		return complainIf(h.attached == undone, "stage with no attach")
-	case "NodePublishVolume":
+	case faults.NodePublishVolume:
 		return complainIf(h.staged == undone, "publish with no stage")
-	case "NodeUnstageVolume":
+	case faults.NodeUnstageVolume:
 		return complainIf(len(h.published) > 0, fmt.Sprintf("unstage while published for %d pod(s)", len(h.published)))
-	case "ControllerUnpublishVolume":
+	case faults.ControllerUnpublishVolume:
 		return complainIf(h.staged == done, "detach while staged")
-	case "DeleteVolume":
+	case faults.DeleteVolume:
 		return complainIf(h.attached == done, "delete while attached")
 	}
 	return ""
@@ -63,26 +67,26 @@ func complainIf(broken bool, complaint string) string {
 
 func (h *history) record(call Call) {
 	switch call.RPC {
-	case "CreateVolume":
+	case faults.CreateVolume:
 		if h.created != done { // else a retry, which changes nothing
 			*h = history{created: done, attached: undone, staged: undone}
 		}
-	case "DeleteVolume":
+	case faults.DeleteVolume:
 		*h = history{created: undone, attached: undone, staged: undone}
-	case "ControllerPublishVolume":
+	case faults.ControllerPublishVolume:
 		h.attached = done
-	case "ControllerUnpublishVolume":
+	case faults.ControllerUnpublishVolume:
 		h.attached, h.staged, h.published = undone, undone, nil
-	case "NodeStageVolume":
+	case faults.NodeStageVolume:
 		h.staged = done
-	case "NodeUnstageVolume":
+	case faults.NodeUnstageVolume:
 		h.staged, h.published = undone, nil
-	case "NodePublishVolume":
+	case faults.NodePublishVolume:
 		if h.published == nil {
 			h.published = map[string]bool{}
 		}
 		h.published[call.Path] = true
-	case "NodeUnpublishVolume":
+	case faults.NodeUnpublishVolume:
 		delete(h.published, call.Path)
 	}
 }

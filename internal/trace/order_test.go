@@ -6,10 +6,12 @@ import (
 	"testing"
 
 	"google.golang.org/grpc/codes"
+
+	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
 func TestDisorder(t *testing.T) {
-	rpcs := map[string]string{
+	rpcs := map[string]faults.RPC{
 		"create": "CreateVolume", "attach": "ControllerPublishVolume", "stage": "NodeStageVolume", "publish": "NodePublishVolume",
 		"delete": "DeleteVolume", "detach": "ControllerUnpublishVolume", "unstage": "NodeUnstageVolume", "unpublish": "NodeUnpublishVolume",
 	}

@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
+	"github.com/faultcsi/faultcsi/internal/names"
 	"github.com/faultcsi/faultcsi/internal/volume"
 )
 
@@ -136,7 +137,7 @@ func (d *Driver) ControllerGetVolume(_ context.Context, r *csi.ControllerGetVolu
 
 // GetCapacity implements csi.ControllerServer.
 func (d *Driver) GetCapacity(_ context.Context, r *csi.GetCapacityRequest) (*csi.GetCapacityResponse, error) {
-	node, hasNode := r.GetAccessibleTopology().GetSegments()[TopologyKey]
+	node, hasNode := r.GetAccessibleTopology().GetSegments()[names.TopologyKey]
 	if _, refusal := sharedAccess(r.GetVolumeCapabilities()); refusal != nil || hasNode && node != d.store.Node {
 		return &csi.GetCapacityResponse{}, nil //nolint:nilerr // The spec wants no capacity, not an error.
 	}

@@ -12,14 +12,11 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
+	"github.com/faultcsi/faultcsi/internal/names"
 	"github.com/faultcsi/faultcsi/internal/version"
 	"github.com/faultcsi/faultcsi/internal/volume"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
-
-// TopologyKey labels each node with its ID, which tells the router where a pod
-// was scheduled. Volumes have no topology, since they follow their pods.
-const TopologyKey = "topology." + faults.DriverName + "/node"
 
 // Driver serves the volumes of one node.
 type Driver struct {
@@ -49,5 +46,5 @@ func (Identity) Probe(context.Context, *csi.ProbeRequest) (*csi.ProbeResponse, e
 }
 
 func (d *Driver) topology() *csi.Topology {
-	return &csi.Topology{Segments: map[string]string{TopologyKey: d.store.Node}}
+	return &csi.Topology{Segments: map[string]string{names.TopologyKey: d.store.Node}}
 }

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
+	"github.com/faultcsi/faultcsi/internal/names"
 	"github.com/faultcsi/faultcsi/internal/volume"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
@@ -89,7 +90,7 @@ func Check(request proto.Message) error {
 // checkParameters refuses all but the known keys and those that Kubernetes adds.
 func checkParameters(parameters map[string]string, known ...string) error {
 	for _, key := range slices.Sorted(maps.Keys(parameters)) {
-		if strings.HasPrefix(key, "csi.storage.k8s.io/") || slices.Contains(known, key) {
+		if strings.HasPrefix(key, names.ParameterPrefix) || slices.Contains(known, key) {
 			continue
 		}
 		if len(known) == 0 {
@@ -175,7 +176,7 @@ func volumeSpec(r *csi.CreateVolumeRequest) (spec volume.Spec, err error) {
 
 // IsInline reports whether a publish is of a volume that is declared in a pod.
 func IsInline(r *csi.NodePublishVolumeRequest) bool {
-	return r.GetVolumeContext()["csi.storage.k8s.io/ephemeral"] == "true"
+	return r.GetVolumeContext()[names.InlineKey] == "true"
 }
 
 // publishSpec returns the access that a publish asks for and, for an inline

@@ -102,8 +102,8 @@ func (l *lexer) quoted(closing rune) (string, error) {
 
 var quoteEscapes = strings.NewReplacer(`\`, `\\`, `"`, `\"`)
 
-// quote writes a value so that the lexer reads it back.
-func quote(value string) string {
+// Quote writes an option's value so that Parse reads it back.
+func Quote(value string) string {
 	first, _ := utf8.DecodeRuneInString(value)
 	if _, isQuote := closingQuotes[first]; value == "" || isQuote || strings.ContainsFunc(value, endsWord) {
 		return `"` + quoteEscapes.Replace(value) + `"`

@@ -35,7 +35,7 @@ func (r Rule) String() string {
 			continue
 		}
 		if !o.List {
-			value = quote(value)
+			value = Quote(value)
 		}
 		text.WriteString(" " + o.Name + "=" + value)
 	}

@@ -2,6 +2,7 @@ package faults
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -41,7 +42,8 @@ func nearest(word string, valid []string) string {
 // RulesKey, since its rules would otherwise be ignored in silence.
 func CheckKey(key string) error {
 	const mostEdits = 3
-	if key == RulesKey || key == StatusKey || key == FileLayerKey {
+	// Judging a key is slow, and every claim has several of Kubernetes' own.
+	if key == RulesKey || key == StatusKey || key == FileLayerKey || strings.Contains(key, "kubernetes.io/") {
 		return nil
 	}
 	folded := fold(key)
@@ -50,4 +52,19 @@ func CheckKey(key string) error {
 		return unknown("key", key, []string{RulesKey})
 	}
 	return nil
+}
+
+// RulesIn finds the rules among an object's annotations. A misspelt key counts as
+// setting them, and comes with the error that makes them invalid.
+func RulesIn(annotations map[string]string) (text string, set bool, badKey error) {
+	text, set = annotations[RulesKey]
+	for _, key := range slices.Sorted(maps.Keys(annotations)) {
+		if err := CheckKey(key); err != nil {
+			if !set {
+				text = annotations[key]
+			}
+			return text, true, err
+		}
+	}
+	return text, set, nil
 }

@@ -39,9 +39,10 @@ func init() {
 	})
 
 	register(Fault{
-		Name:    "unhealthy",
-		Group:   Reported,
-		Summary: "The volume health calls report trouble. It shows where the cluster has the CSIVolumeHealth gate on.",
+		Name:  "unhealthy",
+		Group: Reported,
+		Summary: "The volume health calls report trouble. It shows where the cluster has the CSIVolumeHealth gate on, " +
+			"and before Kubernetes 1.37 as an event on the pod.",
 		Options: []Option{troubleOption.Option},
 		Symptom: Symptom{ObjectStatus, "the volume is degraded"},
 		Heals:   healsAtPoll,

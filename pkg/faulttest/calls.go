@@ -17,16 +17,13 @@ import (
 	"k8s.io/client-go/tools/portforward"
 	"k8s.io/client-go/transport/spdy"
 
+	"github.com/faultcsi/faultcsi/internal/names"
 	"github.com/faultcsi/faultcsi/internal/trace"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
-const (
-	driverNamespace = "faultcsi"
-	nodePodSelector = "app.kubernetes.io/name=faultcsi,app.kubernetes.io/component=node"
-	// nodeTimeout keeps one silent node from hiding the others' calls.
-	nodeTimeout = 10 * time.Second
-)
+// nodeTimeout keeps one silent node from hiding the others' calls.
+const nodeTimeout = 10 * time.Second
 
 // Call is one CSI call that the driver received: its RPC, Node, Start, Duration,
 // Code and Message, and the Rules that fired in it.
@@ -69,7 +66,7 @@ func (s *subject) volumeName() string {
 	case s.claim.Spec.VolumeName != "":
 		return s.claim.Spec.VolumeName
 	}
-	return "pvc-" + string(s.claim.UID)
+	return names.VolumePrefix + string(s.claim.UID)
 }
 
 func (c *Client) calls(ctx context.Context, s *subject) ([]Call, error) {
@@ -77,12 +74,12 @@ func (c *Client) calls(ctx context.Context, s *subject) ([]Call, error) {
 	if s.volume != nil && s.volume.Spec.CSI != nil {
 		query.Add("volume", s.volume.Spec.CSI.VolumeHandle)
 	}
-	pods, err := c.kube.CoreV1().Pods(driverNamespace).List(ctx, metav1.ListOptions{LabelSelector: nodePodSelector})
+	pods, err := c.kube.CoreV1().Pods(names.Namespace).List(ctx, metav1.ListOptions{LabelSelector: names.NodePodSelector})
 	if err != nil {
 		return nil, advise(err)
 	}
 	if len(pods.Items) == 0 {
-		return nil, fmt.Errorf(`the driver runs on no node: see why with "kubectl describe daemonset -n %s"`, driverNamespace)
+		return nil, fmt.Errorf(`the driver runs on no node: see why with "kubectl describe daemonset -n %s"`, names.Namespace)
 	}
 	records, errs := make([][]Call, len(pods.Items)), make([]error, len(pods.Items))
 	var asking sync.WaitGroup
@@ -105,7 +102,7 @@ func (c *Client) askNode(ctx context.Context, pod string, query url.Values) ([]C
 	if err != nil {
 		return nil, err
 	}
-	address := c.kube.CoreV1().RESTClient().Post().Namespace(driverNamespace).Resource("pods").Name(pod).SubResource("portforward").URL()
+	address := c.kube.CoreV1().RESTClient().Post().Namespace(names.Namespace).Resource("pods").Name(pod).SubResource("portforward").URL()
 	upgrade, err := http.NewRequestWithContext(ctx, http.MethodPost, address.String(), nil)
 	if err != nil {
 		return nil, err

@@ -21,12 +21,12 @@ func (f filter) picks(status faults.RuleStatus) bool {
 	return f == nil || err == nil && len(rules) == 1 && f(rules[0])
 }
 
-func named(names ...string) (filter, error) {
-	if len(names) == 0 {
+func named(faultNames ...string) (filter, error) {
+	if len(faultNames) == 0 {
 		return nil, nil
 	}
 	picked := map[*faults.Fault]bool{}
-	for _, name := range names {
+	for _, name := range faultNames {
 		fault, err := faults.Lookup(name)
 		if err != nil {
 			return nil, err
@@ -156,10 +156,7 @@ func (all classes) planRemoval(s *subject, index int, which filter) ([]edit, err
 	if !set && (all.checkOurs(s) != nil || e.Kind == faults.FromVolume && !s.released()) {
 		return nil, nil
 	}
-	rules, err := faults.Parse(all.current(s, index))
-	if _, keyErr := e.nearMiss(); keyErr != nil {
-		err = keyErr
-	}
+	rules, err := e.parse(all.current(s, index))
 	if err != nil && which != nil {
 		return nil, fmt.Errorf("the rules on %s are invalid, so one cannot be picked out; heal them all: %w", e, err)
 	}

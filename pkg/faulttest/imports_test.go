@@ -12,7 +12,9 @@ func TestImportingItDoesNotPullInTheDriver(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	allowed := map[string]bool{"pkg/faulttest": true, "pkg/faults": true, "internal/trace": true, "internal/condition": true, "internal/superblock": true}
+	allowed := map[string]bool{
+		"pkg/faulttest": true, "pkg/faults": true, "internal/trace": true, "internal/condition": true, "internal/superblock": true, "internal/names": true,
+	}
 	for dependency := range strings.FieldsSeq(string(output)) {
 		ours, isOurs := strings.CutPrefix(dependency, module)
 		if isOurs && !allowed[ours] || strings.Contains(dependency, "go-fuse") || strings.Contains(dependency, "mount-utils") {

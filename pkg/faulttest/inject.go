@@ -88,10 +88,7 @@ func (all classes) planAddition(s *subject, target Target, rules []faults.Rule) 
 		index = 0 // what is written further down would be hidden
 	}
 	holder, text := s.layers()[index], all.current(s, index)
-	present, err := faults.Parse(text)
-	if _, keyErr := holder.nearMiss(); keyErr != nil {
-		err = keyErr
-	}
+	present, err := holder.parse(text)
 	if err != nil {
 		return nil, nil, fmt.Errorf(`the rules already set on %s are invalid; "faultcsi heal %s" removes them: %w`, holder, target, err)
 	}

@@ -137,7 +137,7 @@ func TestParseTarget(t *testing.T) {
 
 func TestARetrysGapIsTheBackoffWhateverComesBetween(t *testing.T) {
 	start := time.Now()
-	call := func(rpc string, second int, code codes.Code) Call {
+	call := func(rpc faults.RPC, second int, code codes.Code) Call {
 		return Call{RPC: rpc, Start: start.Add(time.Duration(second) * time.Second), Duration: time.Second, Code: code, Finished: true}
 	}
 	moments := timeline([]Call{

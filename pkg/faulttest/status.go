@@ -65,10 +65,7 @@ func (all classes) statusOf(s *subject) faults.Status {
 	case !s.served():
 		reason = "the claim has no volume yet"
 	}
-	rules, err := faults.Parse(status.Text)
-	if _, keyErr := s.home().nearMiss(); keyErr != nil {
-		rules, err = nil, keyErr
-	}
+	rules, err := s.home().parse(status.Text)
 	if err != nil {
 		status.Error = err.Error()
 	}

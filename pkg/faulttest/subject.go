@@ -1,13 +1,12 @@
 package faulttest
 
 import (
-	"maps"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/faultcsi/faultcsi/internal/names"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
@@ -21,24 +20,16 @@ type layer struct {
 }
 
 func (l layer) text() (text string, set bool) {
-	if text, set = l.meta.Annotations[faults.RulesKey]; set {
-		return text, true
-	}
-	key, err := l.nearMiss()
-	return l.meta.Annotations[key], err != nil
+	text, set, _ = faults.RulesIn(l.meta.Annotations)
+	return text, set
 }
 
-// nearMiss finds a misspelt key, which the driver takes for invalid rules.
-func (l layer) nearMiss() (key string, err error) {
-	for _, key := range slices.Sorted(maps.Keys(l.meta.Annotations)) {
-		// Judging a key is slow, and every claim has several of Kubernetes' own.
-		if !strings.Contains(key, "kubernetes.io/") {
-			if err := faults.CheckKey(key); err != nil {
-				return key, err
-			}
-		}
+// parse reads rules as the driver does, for which a misspelt key on the layer makes any invalid.
+func (l layer) parse(text string) ([]faults.Rule, error) {
+	if _, _, badKey := faults.RulesIn(l.meta.Annotations); badKey != nil {
+		return nil, badKey
 	}
-	return "", nil
+	return faults.Parse(text)
 }
 
 // subject is one volume or node, with the objects that decide its rules. Those
@@ -143,5 +134,5 @@ func holdsRules(text string) bool {
 
 // awaitAnswer is what to tell a caller whose time runs out on this subject.
 func (s *subject) awaitAnswer() error {
-	return notYet(`the driver has not answered for %s: see whether it runs with "kubectl get pods -n %s -o wide"`, s.home(), driverNamespace)
+	return notYet(`the driver has not answered for %s: see whether it runs with "kubectl get pods -n %s -o wide"`, s.home(), names.Namespace)
 }

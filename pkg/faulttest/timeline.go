@@ -53,7 +53,7 @@ func (c *Client) Timeline(ctx context.Context, target Target) ([]Moment, error) 
 
 func timeline(calls []Call, events []corev1.Event) []Moment {
 	moments := []Moment{}
-	latest := map[string]*Call{} // by RPC
+	latest := map[faults.RPC]*Call{}
 	for i, disorder := range trace.Disorder(calls) {
 		call := &calls[i]
 		moment := Moment{Time: call.Start, Call: call, Disorder: disorder}

@@ -19,6 +19,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
+	"github.com/faultcsi/faultcsi/internal/await"
 	"github.com/faultcsi/faultcsi/test/cluster/internal/cgroup"
 	"github.com/faultcsi/faultcsi/test/cluster/internal/shell"
 	"github.com/faultcsi/faultcsi/test/cluster/internal/supervisor"
@@ -150,29 +151,15 @@ func (c *Cluster) supervisor(host string) supervisor.Client {
 
 func socketPath(dir, host string) string { return filepath.Join(dir, "sockets", host) }
 
-// await returns once check passes. If it never does, the error is the last thing that check said.
-func await(ctx context.Context, what string, check func(context.Context) error) error {
+// waitFor is await.Until, within patience.
+func waitFor(ctx context.Context, what string, check func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	var last error
-	for {
-		err := check(ctx)
-		if err == nil {
-			return nil
-		}
-		if last == nil || ctx.Err() == nil {
-			last = err
-		}
-		select {
-		case <-ctx.Done():
-			return fmt.Errorf("waiting for %s: %w: %w", what, ctx.Err(), last)
-		case <-time.After(100 * time.Millisecond):
-		}
-	}
+	return await.Until(ctx, what, func() error { return check(ctx) })
 }
 
 func (c *Cluster) awaitSupervisor(ctx context.Context, host string) error {
-	return await(ctx, host+" to boot", func(context.Context) error {
+	return waitFor(ctx, host+" to boot", func(context.Context) error {
 		_, err := c.supervisor(host).PID()
 		return err
 	})

@@ -30,7 +30,7 @@ func (c *Cluster) ResumeAPIServer(ctx context.Context) error {
 }
 
 func (c *Cluster) awaitAPIServer(ctx context.Context) error {
-	return await(ctx, "the API server", func(ctx context.Context) error {
+	return waitFor(ctx, "the API server", func(ctx context.Context) error {
 		return c.client.Discovery().RESTClient().Get().AbsPath("/readyz").MaxRetries(0).Do(ctx).Error()
 	})
 }

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/faultcsi/faultcsi/test/cluster/internal/cgroup"
-	"github.com/faultcsi/faultcsi/test/cluster/internal/loop"
 	"github.com/faultcsi/faultcsi/test/cluster/internal/shell"
 )
 
@@ -41,7 +40,7 @@ func (c *Cluster) remove(ctx context.Context) error {
 		return err
 	}
 	// The files go last: they are how a second attempt would recognise the loop devices.
-	if err := loop.DetachUnder(ctx, c.path("nodes")); err != nil {
+	if err := detachUnder(ctx, c.path("nodes")); err != nil {
 		return err
 	}
 	entries, err := os.ReadDir(c.path())

@@ -8,17 +8,11 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 
-	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/faultcsi/faultcsi/internal/names"
 	"github.com/faultcsi/faultcsi/test/cluster/internal/shell"
-)
-
-const (
-	driverName      = "faultcsi.io"
-	driverNamespace = "faultcsi"
 )
 
 // ReloadDriver makes a new image of program, applies deploy/kubernetes and replaces the driver's pods.
@@ -34,7 +28,7 @@ func (c *Cluster) ReloadDriver(ctx context.Context, program string) error {
 
 // RestartDriver replaces the driver's pods and waits until the new ones are ready.
 func (c *Cluster) RestartDriver(ctx context.Context) error {
-	if _, err := c.Kubectl(ctx, "--namespace", driverNamespace, "rollout", "restart", "daemonset,deployment"); err != nil {
+	if _, err := c.Kubectl(ctx, "--namespace", names.Namespace, "rollout", "restart", "daemonset,deployment"); err != nil {
 		return err
 	}
 	return c.AwaitDriver(ctx)
@@ -44,22 +38,22 @@ func (c *Cluster) RestartDriver(ctx context.Context) error {
 func (c *Cluster) AwaitDriver(ctx context.Context) error {
 	err := c.eachNode(ctx, Node.awaitRegistration)
 	if err == nil {
-		_, err = c.Kubectl(ctx, "--namespace", driverNamespace, "rollout", "status", "daemonset,deployment", "--timeout", patience.String())
+		_, err = c.Kubectl(ctx, "--namespace", names.Namespace, "rollout", "status", "daemonset,deployment", "--timeout", patience.String())
 	}
 	if err != nil && ctx.Err() == nil {
-		state, _ := c.Kubectl(ctx, "--namespace", driverNamespace, "get", "pods,events") // only a hint
+		state, _ := c.Kubectl(ctx, "--namespace", names.Namespace, "get", "pods,events") // only a hint
 		return fmt.Errorf("%w\n%s", err, state)
 	}
 	return err
 }
 
 func (n Node) awaitRegistration(ctx context.Context) error {
-	return await(ctx, "the driver on "+n.Name(), func(ctx context.Context) error {
+	return waitFor(ctx, "the driver on "+n.Name(), func(ctx context.Context) error {
 		node, err := n.cluster.client.StorageV1().CSINodes().Get(ctx, n.Name(), metav1.GetOptions{})
 		if err != nil {
 			return err
 		}
-		if !slices.ContainsFunc(node.Spec.Drivers, func(d storagev1.CSINodeDriver) bool { return d.Name == driverName }) {
+		if !names.HasDriver(node) {
 			return errors.New("it has not registered with kubelet")
 		}
 		return nil

@@ -110,7 +110,7 @@ func fillImageStore(ctx context.Context, bin, store string, images []image.Image
 	ctr := func(ctx context.Context, args ...string) error {
 		return shell.Run(ctx, filepath.Join(bin, "ctr"), append([]string{"--address", socket, "--namespace", containerdNamespace}, args...)...)
 	}
-	if err := await(ctx, "containerd", func(ctx context.Context) error { return ctr(ctx, "version") }); err != nil {
+	if err := waitFor(ctx, "containerd", func(ctx context.Context) error { return ctr(ctx, "version") }); err != nil {
 		return err
 	}
 	archive := filepath.Join(scratch, "image.tar")

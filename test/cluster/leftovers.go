@@ -12,7 +12,7 @@ import (
 
 	"github.com/moby/sys/mountinfo"
 
-	"github.com/faultcsi/faultcsi/test/cluster/internal/loop"
+	"github.com/faultcsi/faultcsi/internal/loop"
 )
 
 // Volume identifies a volume in the paths that kubelet and the driver use.
@@ -48,8 +48,8 @@ func (c *Cluster) Leftovers(volume Volume) ([]string, error) {
 	var found, devices []string
 	for _, device := range loop.Attached() {
 		if volume.appearsIn(device.BackingFile) {
-			devices = append(devices, device.Path)
-			found = append(found, device.Path+" is backed by "+device.BackingFile)
+			devices = append(devices, device.Path())
+			found = append(found, device.Path()+" is backed by "+device.BackingFile)
 		}
 	}
 	for _, n := range c.Nodes() {
@@ -71,7 +71,7 @@ func (c *Cluster) Leftovers(volume Volume) ([]string, error) {
 
 // AwaitNoLeftovers waits until a volume has no mount and no loop device. The error lists those that stay.
 func (c *Cluster) AwaitNoLeftovers(ctx context.Context, volume Volume) error {
-	return await(ctx, "the release of volume "+volume.Name, func(context.Context) error {
+	return waitFor(ctx, "the release of volume "+volume.Name, func(context.Context) error {
 		found, err := c.Leftovers(volume)
 		if len(found) > 0 {
 			return fmt.Errorf("left over: %s", strings.Join(found, "; "))

@@ -13,8 +13,8 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/faultcsi/faultcsi/internal/loop"
 	"github.com/faultcsi/faultcsi/test/cluster/internal/cgroup"
-	"github.com/faultcsi/faultcsi/test/cluster/internal/loop"
 	"github.com/faultcsi/faultcsi/test/cluster/internal/shell"
 )
 
@@ -115,23 +115,24 @@ func TestDownClearsUpAfterACrash(t *testing.T) {
 	}
 
 	// One loop device is the cluster's. The other is the machine's, and has a backing file of the same name.
-	attach := func(dir string) loop.Device {
+	type device struct{ Path, BackingFile string }
+	attach := func(dir string) device {
 		file := filepath.Join(dir, "disk")
 		s.must(os.WriteFile(file, make([]byte, 1<<20), 0o600))
-		device, err := shell.Output(exec.CommandContext(t.Context(), "losetup", "--find", "--show", file))
+		path, err := shell.Output(exec.CommandContext(t.Context(), "losetup", "--find", "--show", file))
 		s.must(err)
-		return loop.Device{Path: strings.TrimSpace(device), BackingFile: file}
+		return device{Path: strings.TrimSpace(path), BackingFile: file}
 	}
 	elsewhere := t.TempDir()
 	ours, foreign := attach(s.path("nodes", "node1")), attach(elsewhere)
-	defer func() { s.must(loop.DetachUnder(t.Context(), elsewhere)) }()
+	defer func() { s.must(detachUnder(t.Context(), elsewhere)) }()
 
 	s.must(syscall.Kill(pid, syscall.SIGKILL))
 	s.run("down")
 	s.expectOnlyLogs()
 	attached := map[string]string{}
 	for _, device := range loop.Attached() {
-		attached[device.Path] = device.BackingFile
+		attached[device.Path()] = device.BackingFile
 	}
 	if strings.HasPrefix(attached[ours.Path], ours.BackingFile) || attached[foreign.Path] != foreign.BackingFile {
 		t.Errorf("want %v detached and %v attached, got %v", ours, foreign, attached)

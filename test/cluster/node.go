@@ -16,7 +16,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/faultcsi/faultcsi/test/cluster/internal/loop"
 	"github.com/faultcsi/faultcsi/test/cluster/internal/shell"
 	"github.com/faultcsi/faultcsi/test/cluster/internal/supervisor"
 )
@@ -100,7 +99,7 @@ func (n Node) StartKubelet(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return await(ctx, "kubelet on "+n.Name(), n.kubeletKnowsItsPods)
+	return waitFor(ctx, "kubelet on "+n.Name(), n.kubeletKnowsItsPods)
 }
 
 // kubeletKnowsItsPods is a stricter check than kubelet's health, which passes while `kubectl exec` would still fail.
@@ -157,7 +156,7 @@ func (n Node) Reboot(ctx context.Context) error {
 	}
 	detaching, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	if err := loop.DetachUnder(detaching, n.path()); err != nil {
+	if err := detachUnder(detaching, n.path()); err != nil {
 		return err
 	}
 	return n.Start(ctx)
@@ -183,7 +182,7 @@ func (n Node) boot(ctx context.Context) error {
 	if err := n.startService(ctx, "containerd", "--config=/var/lib/config/containerd.toml"); err != nil {
 		return err
 	}
-	return await(ctx, "containerd on "+n.Name(), func(ctx context.Context) error {
+	return waitFor(ctx, "containerd on "+n.Name(), func(ctx context.Context) error {
 		_, err := n.Run(ctx, "ctr", "version")
 		return err
 	})
@@ -194,7 +193,7 @@ func (n Node) join(ctx context.Context) error {
 	if err := n.StartKubelet(ctx); err != nil {
 		return err
 	}
-	return await(ctx, n.Name()+" to be ready", func(ctx context.Context) error {
+	return waitFor(ctx, n.Name()+" to be ready", func(ctx context.Context) error {
 		node, err := n.cluster.client.CoreV1().Nodes().Get(ctx, n.Name(), metav1.GetOptions{})
 		if err != nil {
 			return err

@@ -147,7 +147,7 @@ func (c *Cluster) start(ctx context.Context, set programs.Set, options Options) 
 	if err := group.Wait(); err != nil {
 		return err
 	}
-	return await(ctx, "the default service account", func(ctx context.Context) error {
+	return waitFor(ctx, "the default service account", func(ctx context.Context) error {
 		_, err := c.client.CoreV1().ServiceAccounts(metav1.NamespaceDefault).Get(ctx, "default", metav1.GetOptions{})
 		return err
 	})

@@ -3,6 +3,13 @@
 package e2e
 
 import (
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+
+	"github.com/faultcsi/faultcsi/internal/names"
+	"github.com/faultcsi/faultcsi/internal/volume"
+
 	"flag"
 	"fmt"
 	"slices"
@@ -82,9 +89,9 @@ func BenchmarkAnnotationToHungCallReleased(b *testing.B) {
 
 func BenchmarkManyClaims(b *testing.B) {
 	s := newScene(b)
-	s.ownClass(nil)
+	immediate := s.class("volumeBindingMode: Immediate")
 	for i := range *claimCount {
-		s.claim(fmt.Sprintf("data-%d", i), withClass(s.Namespace), withSize("16Mi"))
+		s.claim(fmt.Sprintf("data-%d", i), immediate, withSize("16Mi"))
 	}
 	for i := range *claimCount {
 		s.volume(fmt.Sprintf("data-%d", i))
@@ -115,4 +122,63 @@ func BenchmarkManyClaims(b *testing.B) {
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(status.Seconds()/float64(b.N), "status-s")
 	b.ReportMetric(heal.Seconds()/float64(b.N), "heal-s")
+}
+
+// BenchmarkFiftyPods times 50 claims and their pods from creation to Running.
+func BenchmarkFiftyPods(b *testing.B) {
+	for b.Loop() {
+		s := newScene(b)
+		for i := range 50 {
+			name := fmt.Sprint("app-", i)
+			s.claim(name)
+			s.pod(name, name)
+		}
+		for i := range 50 {
+			s.waitRunning(fmt.Sprint("app-", i))
+		}
+	}
+}
+
+// BenchmarkRouterDelay times the same calls straight to a node's socket and through the router's.
+func BenchmarkRouterDelay(b *testing.B) {
+	s := newScene(b)
+	create := &csi.CreateVolumeRequest{
+		Name: s.Namespace,
+		VolumeCapabilities: []*csi.VolumeCapability{{
+			AccessMode: &csi.VolumeCapability_AccessMode{Mode: csi.VolumeCapability_AccessMode_SINGLE_NODE_WRITER},
+			AccessType: &csi.VolumeCapability_Mount{Mount: &csi.VolumeCapability_MountVolume{}},
+		}},
+		AccessibilityRequirements: &csi.TopologyRequirement{Preferred: []*csi.Topology{{Segments: map[string]string{names.TopologyKey: "node1"}}}},
+	}
+	for name, endpoint := range map[string]string{
+		"direct": fmt.Sprintf("unix:///proc/%d/root/var/lib/kubelet/plugins/faultcsi.io/csi.sock", s.nodeProcess("node1").pid),
+		"routed": fmt.Sprintf("unix:///proc/%d/root/csi/csi.sock", s.routerProcess().pid),
+	} {
+		b.Run(name, func(b *testing.B) {
+			conn, err := grpc.NewClient(endpoint, grpc.WithTransportCredentials(insecure.NewCredentials()))
+			s.must(err)
+			defer conn.Close()
+			client, ctx, id := csi.NewControllerClient(conn), b.Context(), string(volume.IDFor(create.GetName()))
+			took := map[string][]time.Duration{}
+			for b.Loop() {
+				start := time.Now()
+				lap := func(call string, err error) {
+					s.must(err)
+					took[call], start = append(took[call], time.Since(start)), time.Now()
+				}
+				_, err = client.CreateVolume(ctx, create)
+				lap("create", err)
+				_, err = client.ControllerPublishVolume(ctx, &csi.ControllerPublishVolumeRequest{VolumeId: id, NodeId: "node1", VolumeCapability: create.GetVolumeCapabilities()[0]})
+				lap("attach", err)
+				_, err = client.ControllerUnpublishVolume(ctx, &csi.ControllerUnpublishVolumeRequest{VolumeId: id, NodeId: "node1"})
+				lap("detach", err)
+				_, err = client.DeleteVolume(ctx, &csi.DeleteVolumeRequest{VolumeId: id})
+				lap("delete", err)
+			}
+			for call, times := range took {
+				slices.Sort(times)
+				b.ReportMetric(times[len(times)/2].Seconds()*1000, call+"-p50-ms")
+			}
+		})
+	}
 }

@@ -52,16 +52,6 @@ func (s *scene) faultcsiFails(message string, args ...string) {
 	s.shows(string(output), message)
 }
 
-// runningScene has the claim "data" in use by the pod "app".
-func runningScene(t testing.TB, options ...claimOption) *scene {
-	t.Helper()
-	s := newScene(t)
-	s.claim("data", options...)
-	s.pod("app", "data")
-	s.waitRunning("app")
-	return s
-}
-
 func (s *scene) rulesOf(kind, name string) string {
 	s.t.Helper()
 	return strings.TrimSpace(s.kubectl("get", kind, name, "-o", `jsonpath={.metadata.annotations.faultcsi\.io/faults}`))
@@ -172,11 +162,10 @@ func TestInjectsAtTheSameMomentAllTakeEffect(t *testing.T) {
 // It is not parallel, because --all heals the nodes.
 func TestHealAllFreesAStuckNamespace(t *testing.T) {
 	s := newScene(t)
-	s.ownClass(map[string]string{faults.RulesKey: "stuck-detach"})
 	s.faultcsi("inject", "namespace/"+s.Namespace, "stuck-unpublish", "pvc=inherits")
 	s.claim("inherits")
 	s.claim("released", withRules("volume-in-use"))
-	s.claim("parameters", withClass(s.Namespace))
+	s.claim("parameters", s.class("parameters: {faultcsi.io/faults: stuck-detach}"))
 	s.kubectl("label", "pvc", "inherits", "tier=db")
 	for _, name := range []string{"inherits", "released", "parameters"} {
 		s.pod(name, name, func(p *corev1.Pod) { p.Spec.TerminationGracePeriodSeconds = new(int64(1)) })

@@ -61,16 +61,17 @@ func (l layout) check(s *scene, pod, checksum string) {
 	}
 }
 
-// mebibytes is the size of the volume as the pod sees it.
-func (l layout) mebibytes(s *scene, pod string) int {
+// checkGibibyte checks the size of the volume as the pod sees it.
+func (l layout) checkGibibyte(s *scene, pod string) {
 	s.t.Helper()
 	script := `df -Pm /data | awk 'END {print $2}'`
 	if l.name == blockLayout.name {
 		script = `echo $(( $(blockdev --getsize64 /dev/data) >> 20 ))`
 	}
 	size, err := strconv.Atoi(s.sh(pod, script))
-	s.must(err)
-	return size
+	if s.must(err); size < 850 {
+		s.t.Errorf("the pod sees %d MiB of 1 GiB", size)
+	}
 }
 
 func (s *scene) requestSize(claim, size string) {
@@ -82,13 +83,6 @@ func (s *scene) requestSize(claim, size string) {
 func (s *scene) waitField(object, path, value string) {
 	s.t.Helper()
 	s.kubectl("wait", "--timeout", patience.String(), "--for", "jsonpath={"+path+"}="+value, object)
-}
-
-// class creates a StorageClass of the driver with further fields, and returns the option that selects it.
-func (s *scene) class(fields string) claimOption {
-	s.t.Helper()
-	s.apply(fmt.Sprintf("{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: %s}, provisioner: faultcsi.io, %s}", s.Namespace, fields))
-	return withClass(s.Namespace)
 }
 
 func withAccess(mode corev1.PersistentVolumeAccessMode) claimOption {
@@ -107,9 +101,7 @@ func TestVolumeGrowsWhileDetached(t *testing.T) {
 		s.waitField("pv/"+volume.Name, ".spec.capacity.storage", "1Gi")
 		l.start(s, "after", "data", "node2")
 		s.waitField("pvc/data", ".status.capacity.storage", "1Gi")
-		if size := l.mebibytes(s, "after"); size < 850 {
-			s.t.Errorf("the pod sees %d MiB of 1 GiB", size)
-		}
+		l.checkGibibyte(s, "after")
 		l.check(s, "after", checksum)
 	})
 }
@@ -139,9 +131,7 @@ func TestVolumeGrowsUnderItsPod(t *testing.T) {
 			l.start(s, "app", "data", "node1")
 		}
 		s.waitField("pvc/data", ".status.capacity.storage", "1Gi")
-		if size := l.mebibytes(s, "app"); size < 850 {
-			s.t.Errorf("the pod sees %d MiB of 1 GiB", size)
-		}
+		l.checkGibibyte(s, "app")
 		l.check(s, "app", checksum)
 	})
 }
@@ -224,12 +214,11 @@ func TestAttributesClassChangesTheRules(t *testing.T) {
 		s.kubectl("patch", "pvc", "data", "-p", fmt.Sprintf(`{"spec": {"volumeAttributesClassName": %q}}`, name))
 		s.waitField("pvc/data", ".status.currentVolumeAttributesClassName", name)
 	}
-	const write = "dd if=/dev/zero of=/data/more bs=1M count=1"
 
 	switchTo("disk-full")
-	s.shows(s.sh("app", write+" || true"), "No space left on device")
+	s.shows(s.sh("app", writeMore+" || true"), "No space left on device")
 	switchTo("none")
-	s.sh("app", write)
+	s.sh("app", writeMore)
 	ext4Layout.check(s, "app", checksum)
 }
 

@@ -9,7 +9,6 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/faultcsi/faultcsi/pkg/faults"
 	"github.com/faultcsi/faultcsi/pkg/faulttest"
@@ -148,14 +147,6 @@ func TestMakingTheMountSharedCuresThePrivateMount(t *testing.T) {
 	_, err = node.Run(p.ctx(), "mount", "--make-rshared", private[0])
 	p.must(err)
 	p.do(firstUse...)
-}
-
-// nodeOf returns the node of a pod that has been scheduled.
-func (s *scene) nodeOf(pod string) string {
-	s.t.Helper()
-	scheduled, err := s.Kube.CoreV1().Pods(s.Namespace).Get(s.ctx(), pod, metav1.GetOptions{})
-	s.must(err)
-	return scheduled.Spec.NodeName
 }
 
 func TestThePodIsDeletedAndTheVolumeIsNotReleased(t *testing.T) {

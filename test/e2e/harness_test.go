@@ -15,6 +15,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/faultcsi/faultcsi/internal/await"
 	"github.com/faultcsi/faultcsi/internal/reproduce"
 	"github.com/faultcsi/faultcsi/internal/sandbox"
 	"github.com/faultcsi/faultcsi/pkg/faults"
@@ -77,7 +78,7 @@ func (s *scene) must(err error) {
 // eventually repeats check until it returns nil.
 func (s *scene) eventually(what string, check func() error) {
 	s.t.Helper()
-	s.must(sandbox.Until(s.ctx(), what, check))
+	s.must(await.Until(s.ctx(), what, check))
 }
 
 // shows checks that text contains want, in which "…" stands for anything.
@@ -196,4 +197,29 @@ func (s *scene) node(name string) cluster.Node {
 	node, err := local.Node(name)
 	s.must(err)
 	return node
+}
+
+func (s *scene) onNode(node, script string) string {
+	s.t.Helper()
+	output, err := s.node(node).Run(s.ctx(), "sh", "-ec", script)
+	s.must(err)
+	return output
+}
+
+// nodeOf returns the node of a pod that has been scheduled.
+func (s *scene) nodeOf(pod string) string {
+	s.t.Helper()
+	scheduled, err := s.Kube.CoreV1().Pods(s.Namespace).Get(s.ctx(), pod, metav1.GetOptions{})
+	s.must(err)
+	return scheduled.Spec.NodeName
+}
+
+// runningScene has the claim "data" in use by the pod "app".
+func runningScene(t testing.TB, options ...claimOption) *scene {
+	t.Helper()
+	s := newScene(t)
+	s.claim("data", options...)
+	s.pod("app", "data")
+	s.waitRunning("app")
+	return s
 }

@@ -14,7 +14,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/faultcsi/faultcsi/internal/peer"
+	"github.com/faultcsi/faultcsi/internal/names"
 )
 
 // Tests named TestBare run on a cluster that has neither the driver nor the snapshot CRDs.
@@ -55,13 +55,6 @@ func (s *scene) installerSucceeds(args ...string) {
 	s.must(err)
 }
 
-func (s *scene) onNode(node, script string) string {
-	s.t.Helper()
-	output, err := s.node(node).Run(s.ctx(), "sh", "-ec", script)
-	s.must(err)
-	return output
-}
-
 func TestBareInstallNamesWhatIsWrong(t *testing.T) {
 	s := bareScene(t)
 	s.installerFails("does not have the image localhost/absent:1", "install", "--image", "localhost/absent:1")
@@ -86,7 +79,7 @@ func TestBareInstallNamesWhatIsWrong(t *testing.T) {
 func TestBareInstallUseAndUninstall(t *testing.T) {
 	s := bareScene(t)
 	manifests := filepath.Join(local.Checkout(), "deploy", "kubernetes")
-	s.kubectl("apply", "--namespace", peer.Namespace, "-k", manifests)
+	s.kubectl("apply", "--namespace", names.Namespace, "-k", manifests)
 	s.must(local.AwaitDriver(s.ctx()))
 	s.claim("data")
 	ext4Layout.start(s, "app", "data", "node1")
@@ -96,13 +89,13 @@ func TestBareInstallUseAndUninstall(t *testing.T) {
 	s.installerFails(fmt.Sprintf("persistentvolume/%s (Bound, claim %s/data)…pod/inline", volume.Name, s.Namespace), "uninstall")
 
 	// Deleting the manifests takes the owner records with it, and must lose no volume.
-	s.kubectl("delete", "--namespace", peer.Namespace, "-k", manifests)
+	s.kubectl("delete", "--namespace", names.Namespace, "-k", manifests)
 	s.installerSucceeds("install")
 	s.deletePod("app")
 	ext4Layout.start(s, "app", "data", "node2")
 	ext4Layout.check(s, "app", checksum)
 	s.snapshotOnceTheCRDsAreAdded(volume.Handle)
-	logs := s.kubectl("logs", "--namespace", peer.Namespace, "-l", "app.kubernetes.io/name=faultcsi", "--all-containers", "--tail=-1")
+	logs := s.kubectl("logs", "--namespace", names.Namespace, "-l", "app.kubernetes.io/name=faultcsi", "--all-containers", "--tail=-1")
 	if strings.Contains(logs, "forbidden") {
 		t.Errorf("a component lacks a permission:\n%s", logs)
 	}
@@ -118,7 +111,7 @@ func TestBareInstallUseAndUninstall(t *testing.T) {
 		lines := slices.DeleteFunc(strings.Split(objects, "\n"), func(line string) bool {
 			return !strings.Contains(line, "faultcsi.io") && !strings.Contains(line, "name: faultcsi")
 		})
-		if left := strings.Join(lines, "\n") + s.kubectl("get", "namespace", peer.Namespace, "--ignore-not-found") + s.held(volume); left != "" {
+		if left := strings.Join(lines, "\n") + s.kubectl("get", "namespace", names.Namespace, "--ignore-not-found") + s.held(volume); left != "" {
 			return errors.New(left)
 		}
 		return nil

@@ -17,7 +17,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"github.com/faultcsi/faultcsi/internal/peer"
+	"github.com/faultcsi/faultcsi/internal/names"
 	"github.com/faultcsi/faultcsi/internal/volume"
 )
 
@@ -38,7 +38,7 @@ func (s *scene) waitCopies(id string, node ...string) {
 				holders = append(holders, n.Name())
 			}
 		}
-		configMap, err := s.Kube.CoreV1().ConfigMaps(peer.Namespace).Get(s.ctx(), id, metav1.GetOptions{})
+		configMap, err := s.Kube.CoreV1().ConfigMaps(names.Namespace).Get(s.ctx(), id, metav1.GetOptions{})
 		if err == nil {
 			var record struct{ Node string }
 			err = json.Unmarshal([]byte(configMap.Data["record"]), &record)
@@ -215,19 +215,4 @@ func waitForAny(ctx context.Context, patterns []string) error {
 			return len(matches) > 0
 		}), nil
 	})
-}
-
-// BenchmarkFiftyPods times 50 claims and their pods from creation to Running.
-func BenchmarkFiftyPods(b *testing.B) {
-	for b.Loop() {
-		s := newScene(b)
-		for i := range 50 {
-			name := fmt.Sprint("app-", i)
-			s.claim(name)
-			s.pod(name, name)
-		}
-		for i := range 50 {
-			s.waitRunning(fmt.Sprint("app-", i))
-		}
-	}
 }

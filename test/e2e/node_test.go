@@ -14,17 +14,11 @@ import (
 	"sync"
 	"syscall"
 	"testing"
-	"time"
 
-	"github.com/container-storage-interface/spec/lib/go/csi"
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials/insecure"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/faultcsi/faultcsi/internal/peer"
-	"github.com/faultcsi/faultcsi/internal/volume"
-	"github.com/faultcsi/faultcsi/pkg/driver"
+	"github.com/faultcsi/faultcsi/internal/names"
 )
 
 // driverProcess is the router or a node's driver, as the machine sees it.
@@ -40,13 +34,13 @@ func (s *scene) routerProcess() driverProcess {
 
 func (s *scene) nodeProcess(node string) driverProcess {
 	s.t.Helper()
-	return s.driverProcess("driver", metav1.ListOptions{LabelSelector: peer.NodePodSelector, FieldSelector: "spec.nodeName=" + node})
+	return s.driverProcess("driver", metav1.ListOptions{LabelSelector: names.NodePodSelector, FieldSelector: "spec.nodeName=" + node})
 }
 
 func (s *scene) driverProcess(container string, selector metav1.ListOptions) (process driverProcess) {
 	s.t.Helper()
 	s.eventually("the "+container+" to run", func() error {
-		pods, err := s.Kube.CoreV1().Pods(peer.Namespace).List(s.ctx(), selector)
+		pods, err := s.Kube.CoreV1().Pods(names.Namespace).List(s.ctx(), selector)
 		if err != nil || len(pods.Items) != 1 {
 			return errors.Join(err, errors.New("it has not just one pod"))
 		}
@@ -83,7 +77,7 @@ func (p driverProcess) path(name string) string {
 // replace gives a killed process a new pod, which spares the test kubelet's crash backoff.
 func (s *scene) replace(killed driverProcess) {
 	s.t.Helper()
-	s.kubectl("delete", "pod", "--namespace", peer.Namespace, killed.pod.Name, "--now")
+	s.kubectl("delete", "pod", "--namespace", names.Namespace, killed.pod.Name, "--now")
 }
 
 func TestStoppedDriverAffectsOnlyItsOwnVolumes(t *testing.T) {
@@ -194,49 +188,5 @@ func TestOnlyMetricsAndThePeerPortListenOnTheNetwork(t *testing.T) {
 		if slices.Sort(ports); !slices.Equal(ports, want) {
 			t.Errorf("a pod of the driver listens on %v, want %v", ports, want)
 		}
-	}
-}
-
-// BenchmarkRouterDelay times the same calls straight to a node's socket and through the router's.
-func BenchmarkRouterDelay(b *testing.B) {
-	s := newScene(b)
-	create := &csi.CreateVolumeRequest{
-		Name: s.Namespace,
-		VolumeCapabilities: []*csi.VolumeCapability{{
-			AccessMode: &csi.VolumeCapability_AccessMode{Mode: csi.VolumeCapability_AccessMode_SINGLE_NODE_WRITER},
-			AccessType: &csi.VolumeCapability_Mount{Mount: &csi.VolumeCapability_MountVolume{}},
-		}},
-		AccessibilityRequirements: &csi.TopologyRequirement{Preferred: []*csi.Topology{{Segments: map[string]string{driver.TopologyKey: "node1"}}}},
-	}
-	for name, endpoint := range map[string]string{
-		"direct": fmt.Sprintf("unix:///proc/%d/root/var/lib/kubelet/plugins/faultcsi.io/csi.sock", s.nodeProcess("node1").pid),
-		"routed": fmt.Sprintf("unix:///proc/%d/root/csi/csi.sock", s.routerProcess().pid),
-	} {
-		b.Run(name, func(b *testing.B) {
-			conn, err := grpc.NewClient(endpoint, grpc.WithTransportCredentials(insecure.NewCredentials()))
-			s.must(err)
-			defer conn.Close()
-			client, ctx, id := csi.NewControllerClient(conn), b.Context(), string(volume.IDFor(create.GetName()))
-			took := map[string][]time.Duration{}
-			for b.Loop() {
-				start := time.Now()
-				lap := func(call string, err error) {
-					s.must(err)
-					took[call], start = append(took[call], time.Since(start)), time.Now()
-				}
-				_, err = client.CreateVolume(ctx, create)
-				lap("create", err)
-				_, err = client.ControllerPublishVolume(ctx, &csi.ControllerPublishVolumeRequest{VolumeId: id, NodeId: "node1", VolumeCapability: create.GetVolumeCapabilities()[0]})
-				lap("attach", err)
-				_, err = client.ControllerUnpublishVolume(ctx, &csi.ControllerUnpublishVolumeRequest{VolumeId: id, NodeId: "node1"})
-				lap("detach", err)
-				_, err = client.DeleteVolume(ctx, &csi.DeleteVolumeRequest{VolumeId: id})
-				lap("delete", err)
-			}
-			for call, times := range took {
-				slices.Sort(times)
-				b.ReportMetric(times[len(times)/2].Seconds()*1000, call+"-p50-ms")
-			}
-		})
 	}
 }

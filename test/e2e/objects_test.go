@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"fmt"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -118,4 +119,12 @@ func (s *scene) untyped(object runtime.Object) *unstructured.Unstructured {
 	untyped := &unstructured.Unstructured{}
 	s.must(scheme.Scheme.Convert(object, untyped, nil))
 	return untyped
+}
+
+// class creates a StorageClass of the driver with further fields, named after the namespace. It binds at
+// once unless they say otherwise. It returns the option that selects it.
+func (s *scene) class(fields string) claimOption {
+	s.t.Helper()
+	s.apply(fmt.Sprintf("{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: %s}, provisioner: faultcsi.io, %s}", s.Namespace, fields))
+	return withClass(s.Namespace)
 }

@@ -7,8 +7,6 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
-	storagev1 "k8s.io/api/storage/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/faultcsi/faultcsi/internal/reproduce"
 	"github.com/faultcsi/faultcsi/pkg/faults"
@@ -47,8 +45,7 @@ func TestANearMissOfTheKeyIsAnInvalidRule(t *testing.T) {
 func TestTheStrongestSourceOfRulesWins(t *testing.T) {
 	t.Parallel()
 	s := newScene(t)
-	s.ownClass(map[string]string{faults.RulesKey: "stuck-detach id=parameters"})
-	s.claim("data", withClass(s.Namespace))
+	s.claim("data", s.class("parameters: {faultcsi.io/faults: stuck-detach id=parameters}"))
 	volume := s.volume("data")
 	s.waitSource(faults.FromParameters)
 	for _, step := range []struct {
@@ -64,12 +61,6 @@ func TestTheStrongestSourceOfRulesWins(t *testing.T) {
 	s.faultcsi("heal", "data")
 	s.shows(s.faultcsi("status", "data"), "no rules are set")
 	s.shows(s.faultcsi("status"), "namespace/"+s.Namespace) // the namespace's rule stays, for other claims
-}
-
-// ownClass creates a StorageClass that binds at once, named after the namespace.
-func (s *scene) ownClass(parameters map[string]string) {
-	s.t.Helper()
-	s.create(&storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: s.Namespace}, Provisioner: faults.DriverName, Parameters: parameters})
 }
 
 func (s *scene) waitSource(source faults.Source) {

@@ -53,9 +53,7 @@ func TestSnapshotOutlivesItsVolumeAndRestoresLargerOnAnotherNode(t *testing.T) {
 		s.claim("restored", l.claim, withSize("1Gi"), fromSnapshot("backup"))
 		l.start(s, "reader", "restored", "node2")
 		l.check(s, "reader", checksum)
-		if size := l.mebibytes(s, "reader"); size < 850 {
-			s.t.Errorf("the pod sees %d MiB of 1 GiB", size)
-		}
+		l.checkGibibyte(s, "reader")
 		s.kubectl("delete", "volumesnapshot", "backup")
 		s.waitCopies(id)
 	})

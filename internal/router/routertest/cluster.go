@@ -20,6 +20,7 @@ import (
 	"k8s.io/client-go/kubernetes/fake"
 	metadatafake "k8s.io/client-go/metadata/fake"
 
+	"github.com/faultcsi/faultcsi/internal/names"
 	"github.com/faultcsi/faultcsi/internal/peer"
 	"github.com/faultcsi/faultcsi/internal/router"
 	"github.com/faultcsi/faultcsi/internal/socket"
@@ -119,7 +120,7 @@ func (c *Cluster) Dial(endpoint string) *grpc.ClientConn {
 func (c *Cluster) AwaitNothingLeft() {
 	c.t.Helper()
 	testenv.Eventually(c.t, "the records and the nodes' files to go", func() bool {
-		records, err := c.API.CoreV1().ConfigMaps(peer.Namespace).List(context.Background(), metav1.ListOptions{})
+		records, err := c.API.CoreV1().ConfigMaps(names.Namespace).List(context.Background(), metav1.ListOptions{})
 		return err == nil && len(records.Items)+len(c.Node1.Files())+len(c.Node2.Files()) == 0
 	})
 }

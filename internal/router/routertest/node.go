@@ -16,6 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/faultcsi/faultcsi/internal/names"
 	"github.com/faultcsi/faultcsi/internal/node"
 	"github.com/faultcsi/faultcsi/internal/peer"
 	"github.com/faultcsi/faultcsi/internal/testenv"
@@ -81,11 +82,11 @@ func (c *Cluster) addNode(name string) *Node {
 	c.must(err)
 	port := bound.(*unix.SockaddrInet4).Port
 
-	podLabels, err := labels.ConvertSelectorToLabelsMap(peer.NodePodSelector)
+	podLabels, err := labels.ConvertSelectorToLabelsMap(names.NodePodSelector)
 	c.must(err)
 	c.must(c.API.Tracker().Add(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}))
 	c.must(c.API.Tracker().Add(&corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{Namespace: peer.Namespace, Name: name, Labels: podLabels},
+		ObjectMeta: metav1.ObjectMeta{Namespace: names.Namespace, Name: name, Labels: podLabels},
 		Spec: corev1.PodSpec{NodeName: name, Containers: []corev1.Container{{
 			Ports: []corev1.ContainerPort{{Name: peer.PortName, ContainerPort: int32(port)}},
 		}}},

@@ -9,24 +9,16 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"time"
-)
 
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(10 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("waited in vain until %s", what)
-		}
-	}
-}
+	"github.com/faultcsi/faultcsi/internal/testenv"
+)
 
 // There is one test, since a process can have only one reaper.
 func TestServiceIsRestartedUntilStopped(t *testing.T) {
 	ctx, dir := t.Context(), t.TempDir()
 	client := Client{Socket: filepath.Join(dir, "socket")}
 	go func() { panic(Serve(client.Socket)) }()
-	eventually(t, "the supervisor answers", func() bool {
+	testenv.Eventually(t, "the supervisor answers", func() bool {
 		pid, _ := client.PID()
 		return pid == os.Getpid()
 	})
@@ -44,11 +36,11 @@ func TestServiceIsRestartedUntilStopped(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	eventually(t, "it runs once", func() bool { return len(pids()) == 1 })
+	testenv.Eventually(t, "it runs once", func() bool { return len(pids()) == 1 })
 	if err := client.Signal(ctx, service.Name, syscall.SIGTERM); err != nil {
 		t.Fatal(err)
 	}
-	eventually(t, "it runs again", func() bool { return len(pids()) == 2 })
+	testenv.Eventually(t, "it runs again", func() bool { return len(pids()) == 2 })
 
 	if err := client.Stop(ctx, service.Name); err != nil {
 		t.Fatal(err)

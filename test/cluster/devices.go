@@ -1,41 +1,22 @@
 //go:build linux
 
-// Package loop finds and frees the loop devices of a cluster. They belong to the machine, and outlive any namespace.
-package loop
+package cluster
 
 import (
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
-	"strings"
 	"syscall"
 	"time"
+
+	"github.com/faultcsi/faultcsi/internal/loop"
 
 	"golang.org/x/sys/unix"
 )
 
-// Device is an attached loop device.
-type Device struct {
-	Path string
-	// BackingFile is the path as whoever attached it saw it. It describes the device, and does not identify it.
-	BackingFile string
-}
-
-// Attached lists the machine's attached loop devices.
-func Attached() []Device {
-	files, _ := filepath.Glob("/sys/block/loop*/loop/backing_file") // fails only on a bad pattern
-	var devices []Device
-	for _, file := range files {
-		if backing, err := os.ReadFile(file); err == nil { // else it was detached just now
-			name := filepath.Base(filepath.Dir(filepath.Dir(file)))
-			devices = append(devices, Device{Path: "/dev/" + name, BackingFile: strings.TrimSpace(string(backing))})
-		}
-	}
-	return devices
-}
+// A cluster's loop devices belong to the machine, and outlive any namespace.
 
 type inode struct{ device, number uint64 }
 
@@ -46,8 +27,8 @@ type owner struct {
 	devices map[uint64]bool
 }
 
-// DetachUnder detaches the loop devices that are backed by a file under dir, and those stacked on them.
-func DetachUnder(ctx context.Context, dir string) error {
+// detachUnder detaches the loop devices that are backed by a file under dir, and those stacked on them.
+func detachUnder(ctx context.Context, dir string) error {
 	files, err := inodesUnder(dir)
 	if err != nil || len(files) == 0 {
 		return err
@@ -57,13 +38,13 @@ func DetachUnder(ctx context.Context, dir string) error {
 		var busy []string
 		// The second pass finds the devices that are stacked on those of the first.
 		for range 2 {
-			for _, device := range Attached() {
-				owned, err := o.detach(device.Path)
+			for _, device := range loop.Attached() {
+				owned, err := o.detach(device.Path())
 				if err != nil {
-					return fmt.Errorf("detach %s: %w", device.Path, err)
+					return fmt.Errorf("detach %s: %w", device.Path(), err)
 				}
 				if owned {
-					busy = append(busy, device.Path)
+					busy = append(busy, device.Path())
 				}
 			}
 		}

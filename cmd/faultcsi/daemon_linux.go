@@ -1,0 +1,36 @@
+package main
+
+import (
+	"fmt"
+	"log/slog"
+	"os"
+
+	"github.com/spf13/cobra"
+	"k8s.io/klog/v2"
+)
+
+// This file has what the commands that run on a node share.
+
+// startLogging sends our logs and client-go's to standard error, as JSON lines.
+func startLogging(verbose bool) {
+	level := slog.LevelInfo
+	if verbose {
+		level = slog.LevelDebug
+	}
+	logger := slog.New(slog.NewJSONHandler(os.Stderr, &slog.HandlerOptions{Level: level}))
+	slog.SetDefault(logger)
+	klog.SetSlogLogger(logger)
+}
+
+// requireFlags refuses the named flags when missing, and also when empty, as
+// they are after a shell variable that was not set.
+func requireFlags(cmd *cobra.Command, names ...string) {
+	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error {
+		for _, name := range names {
+			if cmd.Flags().Lookup(name).Value.String() == "" {
+				return fmt.Errorf("--%s is required", name)
+			}
+		}
+		return nil
+	}
+}
