@@ -171,6 +171,14 @@ func (c *call) fires(l link, met *faults.Call, waits bool) bool {
 	return true
 }
 
+type othersKey struct{}
+
+// WithOthers makes a call that is shared among nodes run awaitOthers once its own
+// rules have let it go. What holds it up elsewhere then keeps no lock here.
+func WithOthers(ctx context.Context, awaitOthers func() error) context.Context {
+	return context.WithValue(ctx, othersKey{}, awaitOthers)
+}
+
 // wait runs the rules that hold a call up. They do so outside the volume's lock,
 // unless holding it is their point.
 func (c *call) wait(ctx context.Context) error {
@@ -184,6 +192,9 @@ func (c *call) wait(ctx context.Context) error {
 				return err
 			}
 		}
+	}
+	if awaitOthers, shared := ctx.Value(othersKey{}).(func() error); shared {
+		return awaitOthers()
 	}
 	return nil
 }

@@ -7,7 +7,9 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/faultcsi/faultcsi/internal/engine"
 	"github.com/faultcsi/faultcsi/internal/volume"
+	"github.com/faultcsi/faultcsi/pkg/driver"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
@@ -31,6 +33,9 @@ func (s *Server) admit(ctx context.Context, request any, _ *grpc.UnaryServerInfo
 	}
 	if err := s.checkEpochs(route); err != nil {
 		return nil, err
+	}
+	if route.meetsHere() {
+		return next(engine.WithOthers(ctx, func() error { return s.awaitStage(ctx, route.Meeting, unheld) }), request)
 	}
 	return next(ctx, request)
 }
@@ -62,10 +67,11 @@ func (s *Server) dispatch(ctx context.Context, request any, info *grpc.UnaryServ
 	case len(route.Hops) > 1:
 		response := faults.RPCOf(request.(proto.Message)).NewResponse()
 		return response, s.peers.Forward(ctx, Route{Hops: route.Hops[1:]}, info.FullMethod, request.(proto.Message), response)
-	case route.Meeting.Size > 1:
-		if ctx, err = s.withOthers(ctx, route.Meeting); err != nil {
+	case route.meetsHere():
+		if err := s.awaitStage(ctx, route.Meeting, locked); err != nil {
 			return nil, err
 		}
+		return work(driver.WithBarrier(ctx, func() error { return s.awaitStage(ctx, route.Meeting, paused) }), request)
 	}
 	return work(ctx, request)
 }

@@ -4,8 +4,6 @@ import (
 	"context"
 	"sync"
 	"time"
-
-	"github.com/faultcsi/faultcsi/pkg/driver"
 )
 
 // longestWaitPaused bounds how long a node holds its pods' writes for another node to pause its own.
@@ -19,21 +17,27 @@ type Meeting struct {
 	Size int
 }
 
-// withOthers waits until every node's call has got past its faults, so that no
-// volume is paused while another's rule delays the call. It returns a context
-// in which the driver waits once more, with its volumes paused. When that
-// meeting is complete, all the group's volumes are paused at once.
-func (s *Server) withOthers(ctx context.Context, meeting Meeting) (context.Context, error) {
-	if _, err := meet.Call(ctx, s.peers, meeting.Host, meeting); err != nil {
-		return nil, err
-	}
-	meeting.Name += "/paused"
-	return driver.WithBarrier(ctx, func() error {
-		ctx, cancel := context.WithTimeout(ctx, longestWaitPaused)
+// stage is a point in a group snapshot that no node passes until all have reached it.
+type stage string
+
+const (
+	// unheld: no rule delays the call. So none keeps another node's volumes locked.
+	unheld stage = "unheld"
+	// locked: the node has its volumes' locks. So none is paused while another waits for one.
+	locked stage = "locked"
+	// paused: all the group's volumes are now paused at once.
+	paused stage = "paused"
+)
+
+func (s *Server) awaitStage(ctx context.Context, meeting Meeting, at stage) error {
+	if at == paused {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, longestWaitPaused)
 		defer cancel()
-		_, err := meet.Call(ctx, s.peers, meeting.Host, meeting)
-		return err
-	}), nil
+	}
+	meeting.Name += "/" + string(at)
+	_, err := meet.Call(ctx, s.peers, meeting.Host, meeting)
+	return err
 }
 
 // meetings are those that this node hosts.

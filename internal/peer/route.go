@@ -44,6 +44,9 @@ func To(node Node, copies ...volume.Copy) Route {
 	return Route{Hops: []Hop{{Node: node, Copies: copies}}}
 }
 
+// meetsHere reports whether the first hop takes its share of a group snapshot together with other nodes.
+func (r Route) meetsHere() bool { return len(r.Hops) == 1 && r.Meeting.Size > 1 }
+
 func (r Route) attach(ctx context.Context) (context.Context, error) {
 	encoded, err := json.Marshal(r)
 	if err != nil {

@@ -140,7 +140,7 @@ func TestGroupSnapshotKeepsWriteOrderAcrossNodes(t *testing.T) {
 		}
 	}
 
-	// While one member's rule hangs the call, the others are not paused.
+	// While one member's rule hangs the call, the others are neither paused nor locked.
 	r.setRules(ids[1], "hang rpc=CreateVolumeGroupSnapshot")
 	hung := make(chan error)
 	go func() {
@@ -152,6 +152,10 @@ func TestGroupSnapshotKeepsWriteOrderAcrossNodes(t *testing.T) {
 	}()
 	before := rounds.Load()
 	testenv.Eventually(t, "the writer to go on", func() bool { return rounds.Load() > before+100 })
+	attached := make(chan error, 1)
+	go func() { attached <- r.attach(ids[0], r.Node1) }()
+	testenv.Eventually(t, "a call for the other member to end", func() bool { return len(attached) > 0 })
+	r.must(<-attached)
 	r.setRules(ids[1], faults.None)
 	r.must(<-hung)
 }
