@@ -45,12 +45,9 @@ func (fs *fileSystem) dropAllAttributes() {
 	}
 }
 
-// dropCaches makes the kernel ask again about every file.
-//
-// Pages need a helper process. Dropping them waits for this server, so a
-// thread of ours that was killed in the middle of it would never end.
-func (l *Layer) dropCaches() {
-	l.fs.dropAllAttributes()
+// dropOpenFilesPages needs a helper process. Dropping pages waits for this server,
+// so a thread of ours that was killed in the middle of it would never end.
+func (l *Layer) dropOpenFilesPages() {
 	var paged []uint64
 	for _, f := range l.fs.files.all() { // The pages of any other file go when it is opened.
 		if n := f.node; n.paged.Swap(false) {

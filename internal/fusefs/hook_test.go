@@ -177,7 +177,8 @@ func TestAKilledServerLeavesNothingWaiting(t *testing.T) {
 		mapping := mapFile(t, r.create("mapped", "data"), 4)
 		reader := hang(t, r)
 		fault := make(chan error)
-		go func() { fault <- unix.Madvise(mapping, unix.MADV_POPULATE_READ) }()
+		// The kernel reads the mapping, so that a failure is an error and not a signal.
+		go func() { fault <- os.WriteFile(r.backing+"/copy", mapping, 0o600) }()
 		testenv.Eventually(t, "the page fault hangs", func() bool { return len(r.do("seen")) == 2 })
 		r.hook(script{Ops: ops(faults.OpRead), Hang: true})
 

@@ -151,12 +151,16 @@ func (l *Layer) SetHook(hook faults.FileHook) {
 	if l.Stale() {
 		return
 	}
+	next := &hook
 	if hook == nil {
-		l.fs.hook.Store(nil)
-	} else {
-		l.fs.hook.Store(&hook)
+		next = nil
 	}
-	l.dropCaches()
+	// Under a hook none are cached, and dropping them would make the kernel ignore
+	// an answer on its way from beforeRead.
+	if wasIdle := l.fs.hook.Swap(next) == nil; wasIdle {
+		l.fs.dropAllAttributes()
+	}
+	l.dropOpenFilesPages()
 }
 
 // Stale reports whether the connection has ended.

@@ -62,12 +62,17 @@ func (v *Volume) limitDevices(bytes int64) error {
 	return nil
 }
 
-// TriggerError makes ext4 act as if it had found corruption.
-func (v *Volume) TriggerError() error {
-	if _, err := v.root(); err != nil {
+// TurnReadOnly makes ext4 act as if it had found corruption.
+func (v *Volume) TurnReadOnly() error {
+	root, err := v.root()
+	if err != nil {
 		return err
 	}
 	v.flush()
+	// After an error these kernels fail everything with EIO, reads too.
+	if kernel.AtLeast(6, 6) && !kernel.AtLeast(6, 15) {
+		return remountReadOnly(root)
+	}
 	path := filepath.Join("/sys/fs/ext4", v.device.Load().Name(), "trigger_fs_error")
 	if err := os.WriteFile(path, []byte("bad block bitmap checksum"), 0); err != nil {
 		return err
@@ -78,22 +83,45 @@ func (v *Volume) TriggerError() error {
 	return nil
 }
 
+// remountReadOnly changes the filesystem itself, and so every mount of it.
+func remountReadOnly(root string) error {
+	fd, err := unix.Fspick(unix.AT_FDCWD, root, unix.FSPICK_CLOEXEC)
+	if err != nil {
+		return os.NewSyscallError("fspick", err)
+	}
+	defer unix.Close(fd)
+	if err = unix.FsconfigSetFlag(fd, "ro"); err == nil {
+		err = unix.FsconfigReconfigure(fd)
+	}
+	if errors.Is(err, unix.EBUSY) {
+		return failf(ErrWrongState, "on Linux 6.6 to 6.14, ext4 turns read-only only while no file is open for writing: "+
+			"for one that is, use io-error errno=EROFS op=write,create")
+	}
+	return os.NewSyscallError("fsconfig", err)
+}
+
 // fsyncDrainTime lets the fsync calls that are under way reach their end. The
 // kernel has no way to ask whether they have.
 const fsyncDrainTime = 50 * time.Millisecond
 
-// CutPower stops the filesystem, and drops all that was not synced. If the driver
-// dies in here, SetDeviceFailed(false) must follow.
+// CutPower stops the filesystem, and drops all data that was not synced. If the
+// driver dies in here, SetDeviceFailed(false) must follow.
+//
+// The application lives on, so no fsync may report success for what is lost. On
+// both filesystems it can if the journal is simply abandoned.
 func (v *Volume) CutPower() error {
-	const shutdown, noLogFlush = 0x8004587d, 2
+	const shutdown, logFlush, noLogFlush = 0x8004587d, 1, 2
 	err := v.withRoot(func(root int) error {
-		stop := func() error {
-			return os.NewSyscallError("shutdown", unix.IoctlSetPointerInt(root, shutdown, noLogFlush))
+		stop := func(how int) error {
+			return os.NewSyscallError("shutdown", unix.IoctlSetPointerInt(root, shutdown, how))
 		}
-		if v.State().Filesystem == Ext4 && !v.DeviceFailed() {
-			return v.afterLastFsync(root, stop)
+		switch {
+		case v.DeviceFailed():
+			return stop(noLogFlush)
+		case v.State().Filesystem == XFS:
+			return stop(logFlush) // It fails all later work first, and writes no file data.
 		}
-		return stop()
+		return v.afterLastFsync(root, func() error { return stop(noLogFlush) })
 	})
 	if errors.Is(err, unix.EIO) {
 		return nil // It has stopped already.
@@ -101,12 +129,12 @@ func (v *Volume) CutPower() error {
 	return err
 }
 
-// afterLastFsync runs stop when no fsync can succeed any more.
+// afterLastFsync runs stop when no fsync on ext4 can succeed any more.
 //
-// If ext4's journal is aborted under an fsync whose data has landed, that fsync
-// can report success for metadata that is lost. Here the application lives to see
-// it. So the device is taken away in two steps: first all past the journal, which
-// is where file data lies, while those calls commit; and then the rest.
+// However ext4 is stopped, an fsync whose data has landed can report success for
+// metadata that is lost. So the device is taken away in two steps: first all past
+// the journal, which is where file data lies, while those calls commit; and then
+// the rest.
 func (v *Volume) afterLastFsync(root int, stop func() error) (err error) {
 	super, err := superblock.ReadExt4(v.readImage)
 	if err != nil {

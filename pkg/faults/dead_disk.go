@@ -31,7 +31,7 @@ func init() {
 		Fits:    needsExt4("XFS shuts down rather than turn read-only: use power-loss or disk-failure"),
 		Damage: &Damage{
 			Needs: NeedsPublished,
-			Apply: func(_ context.Context, s Scene) (time.Duration, error) { return 0, s.Volume.TriggerError() },
+			Apply: func(_ context.Context, s Scene) (time.Duration, error) { return 0, s.Volume.TurnReadOnly() },
 		},
 		Undo: awaitRemount,
 	})

@@ -70,8 +70,8 @@ type Volume interface {
 	DropBallast() error
 	// SetDeviceFailed makes all I/O to the device fail, or work again.
 	SetDeviceFailed(failed bool) error
-	// TriggerError makes ext4 act as if it had found corruption.
-	TriggerError() error
+	// TurnReadOnly makes ext4 act as if it had found corruption.
+	TurnReadOnly() error
 	// CutPower stops the filesystem and drops all that was not synced.
 	CutPower() error
 	// AbortLayer breaks the file layer's connection to the kernel.

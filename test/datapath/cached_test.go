@@ -38,14 +38,6 @@ func withCachedReader(t *testing.T, test func(t *testing.T, r reader)) {
 	})
 }
 
-func (p *pod) openToRead(name string) *os.File {
-	p.t.Helper()
-	f, err := os.Open(p.path(name))
-	must(p.t, err)
-	p.files = append(p.files, f)
-	return f
-}
-
 // readAll is one system call.
 func (r reader) readAll() ([]byte, error) {
 	data := make([]byte, len(witness))

@@ -3,6 +3,7 @@
 package datapath
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"os"
@@ -70,15 +71,23 @@ func TestDiskFailureOfARawDevice(t *testing.T) {
 	})
 }
 
+func readOnlyWaitsForWriters() bool { return kernel.AtLeast(6, 6) && !kernel.AtLeast(6, 15) }
+
 func TestReadOnly(t *testing.T) {
 	on(t, []setup{ext4, layeredExt4}, func(t *testing.T, p *pod) {
 		open := p.open("open", 0)
 		p.SetRules("read-only")
-		_, err := open.WriteString("x")
-		if err == nil && !kernel.AtLeast(6, 6) { // There ext4 takes it into the cache, as after any real error.
-			err = open.Sync()
+		switch _, err := open.WriteString("x"); {
+		case readOnlyWaitsForWriters():
+			must(t, err)
+			p.AwaitState("read-only", faults.Pending)
+			p.closeFiles()
+		case kernel.AtLeast(6, 15):
+			wantErrno(t, "an open file", err, unix.EROFS)
+		default: // The write may go into the cache, as after any real error.
+			wantErrno(t, "an open file", cmp.Or(err, open.Sync()), unix.EROFS)
 		}
-		wantErrno(t, "an open file", err, unix.EROFS)
+		p.AwaitState("read-only", faults.Active)
 		wantErrno(t, "a new file", p.write("new", nil), unix.EROFS)
 		equal(t, "the witness", p.read("witness"), string(witness))
 		p.healByReplacement("read-only")
@@ -102,7 +111,7 @@ func TestPowerLossKeepsOnlyWhatWasSynced(t *testing.T) {
 	})
 }
 
-// The shutdown alone lets a few such calls in a hundred report a false success on ext4.
+// The shutdown alone lets a few such calls in a hundred report a false success.
 func TestPowerLossUnderManyFsyncsFailsEveryOneThatItLoses(t *testing.T) {
 	on(t, filesystems, func(t *testing.T, p *pod) {
 		for strike := range *strikes {
@@ -125,6 +134,22 @@ func TestPowerLossUnderManyFsyncsFailsEveryOneThatItLoses(t *testing.T) {
 					t.Fatalf("strike %d lost some of writer %d's %d synced pages", strike, i, pages[i].Load())
 				}
 			}
+		}
+	})
+}
+
+// XFS can answer OK to the fsync of a directory whatever became of its log.
+func TestPowerLossKeepsARenameWhoseFsyncSucceeds(t *testing.T) {
+	on(t, filesystems, func(t *testing.T, p *pod) {
+		dir := p.openToRead(".")
+		must(t, os.Rename(p.path("witness"), p.path("renamed")))
+		p.SetRules("power-loss")
+		acknowledged := dir.Sync() == nil
+		p.replace()
+		if _, err := os.Stat(p.path("renamed")); acknowledged {
+			must(t, err)
+		} else if err != nil {
+			p.wantWorking()
 		}
 	})
 }

@@ -46,7 +46,12 @@ func TestKillingTheDriverUnderEachFault(t *testing.T) {
 func killUnder(t *testing.T, p *pod, rule string) {
 	t.Helper()
 	must(t, p.write("busy", witness))
-	busy := p.open("busy", 0)
+	var busy *os.File
+	if rule == "read-only" && readOnlyWaitsForWriters() {
+		busy = p.openToRead("busy")
+	} else {
+		busy = p.open("busy", 0)
+	}
 	ctx, stop := context.WithCancel(t.Context())
 	var application sync.WaitGroup
 	defer application.Wait()
@@ -66,7 +71,7 @@ func killUnder(t *testing.T, p *pod, rule string) {
 	stop()
 	application.Wait()
 	if p.layered {
-		wantErrno(t, "a layer with no driver", errorOf(busy.WriteString("x")), unix.ENOTCONN)
+		wantErrno(t, "a layer with no driver", busy.Sync(), unix.ENOTCONN)
 	}
 
 	p.Driver.Restart()

@@ -101,6 +101,14 @@ func (p *pod) open(name string, flags int) *os.File {
 	return f
 }
 
+func (p *pod) openToRead(name string) *os.File {
+	p.t.Helper()
+	f, err := os.Open(p.path(name))
+	must(p.t, err)
+	p.files = append(p.files, f)
+	return f
+}
+
 func (p *pod) closeFiles() {
 	for _, f := range p.files {
 		_ = f.Close() // The filesystem may be dead.

@@ -67,14 +67,16 @@ func strike(p *pod, number int, name, pragmas string) (last int) {
 
 func TestSQLiteLosesNoAcknowledgedCommit(t *testing.T) {
 	const schema = "CREATE TABLE rows (id INTEGER PRIMARY KEY, payload BLOB)"
-	// Not journal_mode=DELETE: there SQLite ignores a failure to open the directory
-	// that it must sync, which only a process that outlives the power can meet.
-	careful := []string{"PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL;", "PRAGMA journal_mode=TRUNCATE; PRAGMA synchronous=FULL;"}
+	careful := []string{
+		"PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL;",
+		"PRAGMA journal_mode=TRUNCATE; PRAGMA synchronous=FULL;",
+		"PRAGMA journal_mode=DELETE; PRAGMA synchronous=EXTRA;",
+	}
 	on(t, filesystems, func(t *testing.T, p *pod) {
 		p.sh("sqlite3 careful.db '" + schema + "'; cp careful.db empty.db; sync careful.db empty.db .")
 		var commits, carelessLosses int
 		for i := range *strikes {
-			commits = strike(p, i, "careful.db", careful[i%2])
+			commits = strike(p, i, "careful.db", careful[i%len(careful)])
 			got := p.sh(fmt.Sprintf("sqlite3 careful.db 'PRAGMA integrity_check; SELECT count(*) FROM rows WHERE id <= %d'", commits))
 			equal(t, fmt.Sprint("the database after strike ", i), got, fmt.Sprint("ok\n", commits))
 
