@@ -39,7 +39,7 @@ func init() {
 	register(Fault{
 		Name:        "power-loss",
 		Group:       RunningPod,
-		Summary:     "The filesystem stops dead, once. What was synced stays, and the rest is gone.",
+		Summary:     "The filesystem stops dead, once. Data that was synced stays, and the rest is gone.",
 		Symptom:     Symptom{InPod, "Input/output error"},
 		Heals:       healsAtMount,
 		Destructive: true,

@@ -43,6 +43,9 @@ func TestTesterHealsItsOwnRulesAndFailsOnOneThatNeverFired(t *testing.T) {
 	f.Inject(claim, "empty-error")
 	f.Inject(claim, "stuck-unpublish")
 	f.Heal(claim, "stuck-unpublish")
+	if rules := f.Status(claim)[0].Rules; len(rules) != 4 {
+		t.Errorf("the status has %+v, want the four rules that are left", rules)
+	}
 	s.shows(user.end(), "stuck-unpublish was never seen to fire…empty-error was never seen to fire")
 	if len(user.failures) != 2 {
 		t.Errorf("the failures are %q, want only those two", user.failures)
