@@ -4,9 +4,11 @@ package datapath
 
 import (
 	"bytes"
+	"context"
 	"io"
 	"os"
 	"os/exec"
+	"sync"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -132,20 +134,22 @@ func TestTheCacheHidesNoDamageBelowTheLayer(t *testing.T) {
 // Reading ahead brings a page in while it is being written to.
 func TestACachedReaderSeesEachWriteThatHasReturned(t *testing.T) {
 	withCachedReader(t, func(t *testing.T, r reader) {
-		writer, done := r.open("witness", 0), make(chan struct{})
-		go func() {
-			defer close(done)
-			for errorOf(r.readAll()) == nil && errorOf(writer.Seek(0, io.SeekStart)) == nil {
+		writer := r.open("witness", 0)
+		reading, stop := context.WithCancel(t.Context())
+		var other sync.WaitGroup
+		defer other.Wait()
+		defer stop()
+		other.Go(func() {
+			for reading.Err() == nil {
+				_, _ = r.readAll()
 			}
-		}()
+		})
 		for i := range 2000 {
 			got, want := []byte{0}, []byte{byte(i)}
 			must(t, errorOf(writer.WriteAt(want, pageSize)))
 			must(t, errorOf(r.file.ReadAt(got, pageSize)))
 			equal(t, "the byte", got[0], want[0])
 		}
-		must(t, writer.Close())
-		<-done
 	})
 }
 
