@@ -56,6 +56,7 @@ func BenchmarkDataPath(b *testing.B) {
 		{"randwrite-4k-fsync", fio("--rw=randwrite --bs=4k --fsync=1")},
 		{"randread-4k-direct", fio("--rw=randread --bs=4k --direct=1")},
 		{"randread-4k-cached", fio("--rw=randread --bs=4k --invalidate=0 --size=4M --ramp_time=200ms")},
+		{"randread-4k-writable", fio("--rw=randrw --bs=4k --rwmixread=100 --invalidate=0 --size=4M --ramp_time=200ms")},
 		{"randrw-4k", fio("--rw=randrw --bs=4k --rwmixread=90 --invalidate=0 --size=4M --ramp_time=200ms")},
 		{"small-files", smallFiles(dir+"/tree.tar", 2000)},
 	} {
