@@ -3,6 +3,7 @@ NODES      ?= 2
 DRIVER     ?= 1
 SNAPSHOTS  ?= 1
 KUBERNETES ?=
+PROGRAM    := bin/faultcsi
 CACHE      ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/faultcsi
 
 VERSION ?= dev
@@ -29,7 +30,7 @@ on-fresh-cluster = $(MAKE) --no-print-directory cluster-up $(1) && \
 	. .cluster/env && $(2)
 
 .NOTPARALLEL:
-.PHONY: build demo test test-unit test-race test-e2e test-bare lint bench update image dist \
+.PHONY: build demo test test-unit test-race test-race-e2e test-e2e test-bare lint bench update image dist \
 	packages bin/cluster cluster-build cluster-up cluster-reload cluster-down
 
 build:
@@ -38,7 +39,7 @@ build:
 demo:
 	@$(call on-fresh-cluster,,faultcsi reproduce)
 
-test: test-unit test-race test-e2e test-bare
+test: test-unit test-race test-race-e2e test-e2e test-bare
 
 # Packages compile side by side, and run one at a time: the kernel tests share the machine's disk and loop devices.
 test-unit: packages
@@ -46,11 +47,17 @@ test-unit: packages
 	$(GO_TEST) -p 1 $(TESTFLAGS) $$(go list ./... | grep -v /test/chaos)
 
 test-race: packages
-	CGO_ENABLED=1 $(GO_TEST) -race -short $(TESTFLAGS) ./test/chaos/...
+	CGO_ENABLED=1 $(GO_TEST) -race -short -p 1 $(TESTFLAGS) ./test/chaos ./test/driver
+
+# A driver that races carries on, so only its log tells. grep exits with 1 when it read everything and found nothing.
+test-race-e2e: packages
+	CGO_ENABLED=1 go build -race -o bin/faultcsi-race ./cmd/faultcsi
+	@$(call on-fresh-cluster,PROGRAM=bin/faultcsi-race,$(GO_TEST) -tags e2e -run '^TestReliability' $(TESTFLAGS) ./test/e2e && \
+		{ $(SUDO) grep -rh -A40 'DATA RACE' .cluster/logs; test $$? = 1; })
 
 # The cluster's own tests go last, since they kill its nodes.
 test-e2e:
-	@$(call on-fresh-cluster,,$(GO_TEST) -tags e2e -p 1 -parallel 16 -skip '^TestBare' $(TESTFLAGS) ./test/e2e/... ./examples/... ./test/cluster)
+	@$(call on-fresh-cluster,,$(GO_TEST) -tags e2e -p 1 -parallel 16 -skip '^Test(Bare|Reliability)' $(TESTFLAGS) ./test/e2e/... ./examples/... ./test/cluster)
 
 test-bare:
 	@$(call on-fresh-cluster,DRIVER=0 SNAPSHOTS=0,$(GO_TEST) -tags e2e -run '^TestBare' $(TESTFLAGS) ./test/e2e/...)
@@ -89,7 +96,7 @@ cluster-build: packages bin/cluster build
 
 cluster-up: cluster-build
 	@$(SUDO) bin/cluster up '$(CACHE)' --nodes='$(NODES)' --snapshots='$(SNAPSHOTS)' --kubernetes='$(KUBERNETES)' \
-		--driver=bin/faultcsi --install='$(DRIVER)'
+		--driver='$(PROGRAM)' --install='$(DRIVER)'
 
 cluster-reload: bin/cluster build
 	@$(SUDO) bin/cluster reload bin/faultcsi

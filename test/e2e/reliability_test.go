@@ -12,9 +12,9 @@ import (
 	"github.com/faultcsi/faultcsi/pkg/faulttest"
 )
 
-var trials = flag.Int("trials", 100, "how often TestTheNextCallObeysTheAnnotation sets and heals a rule")
+var trials = flag.Int("trials", 100, "how often TestReliabilityTheNextCallObeysTheAnnotation sets and heals a rule")
 
-func TestTheNextCallObeysTheAnnotation(t *testing.T) {
+func TestReliabilityTheNextCallObeysTheAnnotation(t *testing.T) {
 	t.Parallel()
 	s := runningScene(t)
 	line := s.directLine("app", "data")
@@ -35,7 +35,7 @@ func TestTheNextCallObeysTheAnnotation(t *testing.T) {
 	t.Logf("%d trials: %d missed, %d fired after healing", *trials, missed, lingered)
 }
 
-func TestTheLastRulesHoldWhileTheAPIServerIsAway(t *testing.T) {
+func TestReliabilityTheLastRulesHoldWhileTheAPIServerIsAway(t *testing.T) {
 	s := runningScene(t, withRules("none"))
 	s.claim("healthy")
 	s.pod("bystander", "healthy")
@@ -59,7 +59,7 @@ func TestTheLastRulesHoldWhileTheAPIServerIsAway(t *testing.T) {
 	s.sh("bystander", writeMore)
 }
 
-func TestAKubeletRestartKeepsFaultsAndHarmsNoOtherVolume(t *testing.T) {
+func TestReliabilityAKubeletRestartKeepsFaultsAndHarmsNoOtherVolume(t *testing.T) {
 	p := newScene(t).play("stuck-unpublish")
 	p.do("write-data")
 	node, volume := p.nodeOf("app"), p.volume("data")
