@@ -1,13 +1,13 @@
 # Detach fails and the device stays, so a pod on another node cannot have the
-# volume. This needs two nodes.
+# volume. This needs two nodes. The second pod starts before the first has gone,
+# as in a rolling update.
 #
-#   kubectl apply -f stuck-detach.yaml
+#   kubectl apply -f stuck-detach.yaml -l '!later'
 #   kubectl wait pod/app --for=condition=Ready
-#   node=$(kubectl get pod app -o jsonpath='{.spec.nodeName}')
-#   kubectl cordon $node && kubectl delete pod app
 #   kubectl apply -f stuck-detach.yaml
-#   kubectl describe pod app     # Multi-Attach error; "Waiting for detach" from 1.37
-#   kubectl faultcsi heal data && kubectl uncordon $node
+#   kubectl delete pod app
+#   kubectl describe pod second   # Multi-Attach ("Waiting for detach" from 1.37), then VolumeInUse
+#   kubectl faultcsi heal data
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:
@@ -16,9 +16,13 @@ metadata:
     faultcsi.io/faults: stuck-detach
     reproduce.faultcsi.io/steps: |
       write-data
-      move-pod
+      needs-second-node
+      create pod/second
       symptom
+      delete-pod
+      event AttachVolume.Attach failed … VolumeInUse: Volume … is currently attached to
       heal
+      use second
       check-data
 spec:
   storageClassName: faultcsi
@@ -31,8 +35,37 @@ apiVersion: v1
 kind: Pod
 metadata:
   name: app
+  labels:
+    app: app
 spec:
   terminationGracePeriodSeconds: 0
+  containers:
+    - name: app
+      image: busybox:stable
+      command: [sleep, infinity]
+      volumeMounts:
+        - name: data
+          mountPath: /data
+  volumes:
+    - name: data
+      persistentVolumeClaim:
+        claimName: data
+---
+apiVersion: v1
+kind: Pod
+metadata:
+  name: second
+  labels:
+    later: "true"
+spec:
+  terminationGracePeriodSeconds: 0
+  affinity:
+    podAntiAffinity:
+      requiredDuringSchedulingIgnoredDuringExecution:
+        - topologyKey: kubernetes.io/hostname
+          labelSelector:
+            matchLabels:
+              app: app
   containers:
     - name: app
       image: busybox:stable

@@ -37,39 +37,8 @@ func (p *Player) deletePod(ctx context.Context, _ Step) error {
 	return p.box.Kube.CoreV1().Pods(p.box.Namespace).Delete(ctx, p.pod, metav1.DeleteOptions{})
 }
 
+// createPod waits for the deleted pod to go, and creates it again on the same node.
 func (p *Player) createPod(ctx context.Context, _ Step) error {
-	return p.succeedPod(ctx, corev1.NodeSelectorOpIn)
-}
-
-func (p *Player) replacePod(ctx context.Context, step Step) error {
-	return p.inOrder(ctx, step, p.deletePod, p.createPod)
-}
-
-// reattach makes the next pod go through attach and stage, which kubelet may
-// skip for a pod that follows at once.
-func (p *Player) reattach(ctx context.Context, step Step) error {
-	return p.inOrder(ctx, step, p.deletePod, p.detached, p.createPod)
-}
-
-func (p *Player) movePod(ctx context.Context, step Step) error {
-	nodes, err := p.box.Kube.StorageV1().CSINodes().List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return err
-	}
-	if !slices.ContainsFunc(nodes.Items, func(node storagev1.CSINode) bool {
-		return node.Name != p.node && names.HasDriver(&node)
-	}) {
-		return &UnsuitableError{Needs: "a second node that runs the driver"}
-	}
-	if err := p.deletePod(ctx, step); err != nil {
-		return err
-	}
-	return p.succeedPod(ctx, corev1.NodeSelectorOpNotIn)
-}
-
-// succeedPod waits for the deleted pod to go, and creates it again on the same
-// node or on another.
-func (p *Player) succeedPod(ctx context.Context, sameNode corev1.NodeSelectorOperator) error {
 	pod, err := p.example.Object("pod/" + p.pod)
 	if err != nil {
 		return err
@@ -82,7 +51,7 @@ func (p *Player) succeedPod(ctx context.Context, sameNode corev1.NodeSelectorOpe
 	}
 	nodes, err := runtime.DefaultUnstructuredConverter.ToUnstructured(&corev1.NodeAffinity{
 		RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{
-			MatchFields: []corev1.NodeSelectorRequirement{{Key: metav1.ObjectNameField, Operator: sameNode, Values: []string{p.node}}},
+			MatchFields: []corev1.NodeSelectorRequirement{{Key: metav1.ObjectNameField, Operator: corev1.NodeSelectorOpIn, Values: []string{p.node}}},
 		}}},
 	})
 	if err != nil {
@@ -93,6 +62,26 @@ func (p *Player) succeedPod(ctx context.Context, sameNode corev1.NodeSelectorOpe
 		return err
 	}
 	return p.box.Create(ctx, pod)
+}
+
+func (p *Player) replacePod(ctx context.Context, step Step) error {
+	return p.inOrder(ctx, step, p.deletePod, p.createPod)
+}
+
+// reattach makes the next pod go through attach and stage, which kubelet may
+// skip for a pod that follows at once.
+func (p *Player) reattach(ctx context.Context, step Step) error {
+	return p.inOrder(ctx, step, p.deletePod, p.detached, p.createPod)
+}
+
+func (p *Player) needsSecondNode(ctx context.Context, _ Step) error {
+	nodes, err := p.box.Kube.StorageV1().CSINodes().List(ctx, metav1.ListOptions{})
+	if err == nil && !slices.ContainsFunc(nodes.Items, func(node storagev1.CSINode) bool {
+		return node.Name != p.node && names.HasDriver(&node)
+	}) {
+		return &UnsuitableError{Needs: "a second node that runs the driver"}
+	}
+	return err
 }
 
 func (p *Player) deleteClaim(ctx context.Context, _ Step) error {

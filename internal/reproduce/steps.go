@@ -34,7 +34,6 @@ var verbs = map[string]verb{
 	"delete-pod":    {do: (*Player).deletePod},
 	"replace-pod":   {do: (*Player).replacePod},
 	"reattach":      {do: (*Player).reattach},
-	"move-pod":      {do: (*Player).movePod},
 	"delete-claim":  {do: (*Player).deleteClaim},
 	"replace-claim": {do: (*Player).replaceClaim},
 	"expand":        {do: (*Player).expand, takesArgument: true},
@@ -47,15 +46,17 @@ var verbs = map[string]verb{
 	"probe":      {do: (*Player).probe, takesArgument: true},
 	"recover":    {do: (*Player).recover, takesArgument: true},
 
-	"symptom":       {do: (*Player).symptom},
-	"event":         {do: (*Player).event, takesArgument: true},
-	"answer":        {do: (*Player).answer, takesArgument: true},
-	"never":         {do: (*Player).never, takesArgument: true},
-	"see":           {do: (*Player).see, takesArgument: true},
-	"health":        {do: (*Player).health, takesArgument: true},
-	"usage-above":   {do: (*Player).usageAbove, takesArgument: true},
-	"usage-below":   {do: (*Player).usageBelow, takesArgument: true},
-	"needs-feature": {do: (*Player).needsFeature, takesArgument: true},
+	"symptom":     {do: (*Player).symptom},
+	"event":       {do: (*Player).event, takesArgument: true},
+	"answer":      {do: (*Player).answer, takesArgument: true},
+	"never":       {do: (*Player).never, takesArgument: true},
+	"see":         {do: (*Player).see, takesArgument: true},
+	"health":      {do: (*Player).health, takesArgument: true},
+	"usage-above": {do: (*Player).usageAbove, takesArgument: true},
+	"usage-below": {do: (*Player).usageBelow, takesArgument: true},
+
+	"needs-feature":     {do: (*Player).needsFeature, takesArgument: true},
+	"needs-second-node": {do: (*Player).needsSecondNode},
 }
 
 // ParseSteps reads one step from each line.

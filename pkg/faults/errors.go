@@ -55,9 +55,10 @@ func init() {
 	})
 
 	register(Fault{
-		Name:    "stuck-detach",
-		Group:   Reported,
-		Summary: "Detach fails and the device stays, so a pod on another node gets the Multi-Attach error.",
+		Name:  "stuck-detach",
+		Group: Reported,
+		Summary: "Detach fails and the device stays, so a pod on another node gets the Multi-Attach error. " +
+			"Once the detach has failed, that pod gets VolumeInUse from the attach instead.",
 		Symptom: Symptom{PodEvent, "for volume … Volume is already"},
 		Heals:   healsAtRetry,
 		Call: &CallHooks{

@@ -5,6 +5,7 @@ package e2e
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -19,6 +20,7 @@ import (
 
 	"github.com/faultcsi/faultcsi/internal/names"
 	"github.com/faultcsi/faultcsi/internal/volume"
+	"github.com/faultcsi/faultcsi/test/cluster"
 )
 
 const dataDir = "/var/lib/faultcsi"
@@ -109,14 +111,22 @@ func TestDrainedPodsKeepTheirData(t *testing.T) {
 	}
 }
 
+// The new pod comes once Kubernetes has done all it can to take the volume from the old node. One
+// that comes sooner gets a Multi-Attach event first, whatever the fault: the stuck-detach example shows that.
 func TestVolumeThatIsStillHeldDoesNotMoveUntilHealed(t *testing.T) {
 	t.Parallel()
-	const inUse = "VolumeInUse: Volume vol-… is currently attached to node1"
-	for rule, symptom := range map[string]string{
+	const inUse = "AttachVolume.Attach failed…VolumeInUse: Volume vol-… is currently attached to node1"
+	unpublishFailed := func(s *scene, _ cluster.Volume) { s.waitFired("data", "stuck-unpublish", 3) }
+	detached := func(s *scene, volume cluster.Volume) { s.must(s.WaitDetached(s.ctx(), volume.Name)) }
+	for rule, c := range map[string]struct {
+		await   func(*scene, cluster.Volume)
+		symptom string
+	}{
 		// The text before this differs: "Multi-Attach error", or from Kubernetes 1.37 "Waiting for detach".
-		"stuck-unpublish": `for volume "pvc-…" Volume is already`,
-		"leaked-mount":    `for volume "pvc-…" Volume is already`,
-		"volume-in-use":   inUse,
+		"stuck-unpublish": {unpublishFailed, `for volume "pvc-…" Volume is already`},
+		"leaked-mount":    {(*scene).waitDetachError, inUse},
+		"stuck-detach":    {(*scene).waitDetachError, inUse},
+		"volume-in-use":   {detached, inUse},
 	} {
 		t.Run(rule, func(t *testing.T) {
 			t.Parallel()
@@ -125,13 +135,9 @@ func TestVolumeThatIsStillHeldDoesNotMoveUntilHealed(t *testing.T) {
 			ext4Layout.start(s, "old", "data", "node1")
 			checksum, volume := ext4Layout.fill(s, "old"), s.volume("data")
 			s.kubectl("delete", "pod", "old", "--wait=false", "--grace-period=1")
-			s.waitFired("data", rule, 1)
+			c.await(s, volume)
 			s.pod("new", "data", onNode("node2"))
-			event := s.waitWarning(symptom)
-			t.Logf("%s: %s", event.Reason, event.Message)
-			if rule == "stuck-unpublish" {
-				s.waitFired("data", rule, 4) // A healthy detach shows that event too, but only for a moment.
-			}
+			s.waitWarning(c.symptom)
 			s.shows(s.held(volume), "/dev/loop")
 			s.waitCopies(volume.Handle, "node1")
 
@@ -141,6 +147,17 @@ func TestVolumeThatIsStillHeldDoesNotMoveUntilHealed(t *testing.T) {
 			s.waitCopies(volume.Handle, "node2")
 		})
 	}
+}
+
+func (s *scene) waitDetachError(volume cluster.Volume) {
+	s.t.Helper()
+	path := fmt.Sprintf("jsonpath={.items[?(@.spec.source.persistentVolumeName==%q)].status.detachError.message}", volume.Name)
+	s.eventually("the detach to fail", func() error {
+		if s.kubectl("get", "volumeattachments", "-o", path) == "" {
+			return errors.New("the VolumeAttachment has no error")
+		}
+		return nil
+	})
 }
 
 func TestRulesAndCountsMoveWithTheVolume(t *testing.T) {
