@@ -30,6 +30,8 @@ type call struct {
 	ids     []volume.ID
 	// subjects are those of ids that this node has.
 	subjects []*subject
+	// locked says that the rules and the work run under the locks of ids.
+	locked bool
 
 	fired []string
 	// culprit is the innermost rule that had a hand in the answer.
@@ -89,7 +91,7 @@ func (c *call) meetRules(ctx context.Context) (proto.Message, error) {
 	if err := c.wait(ctx); err != nil {
 		return nil, c.failBeforeLock(ctx, err)
 	}
-	if c.rpc.Changes() {
+	if c.locked = c.rpc.Changes() && !sharingOf(ctx).PassesOn; c.locked {
 		return c.answerLocked(ctx)
 	}
 	response, err := c.through(c.links())(ctx)
@@ -171,14 +173,6 @@ func (c *call) fires(l link, met *faults.Call, waits bool) bool {
 	return true
 }
 
-type othersKey struct{}
-
-// WithOthers makes a call that is shared among nodes run awaitOthers once its own
-// rules have let it go. What holds it up elsewhere then keeps no lock here.
-func WithOthers(ctx context.Context, awaitOthers func() error) context.Context {
-	return context.WithValue(ctx, othersKey{}, awaitOthers)
-}
-
 // wait runs the rules that hold a call up. They do so outside the volume's lock,
 // unless holding it is their point.
 func (c *call) wait(ctx context.Context) error {
@@ -193,8 +187,8 @@ func (c *call) wait(ctx context.Context) error {
 			}
 		}
 	}
-	if awaitOthers, shared := ctx.Value(othersKey{}).(func() error); shared {
-		return awaitOthers()
+	if awaitTurn := sharingOf(ctx).AwaitTurn; awaitTurn != nil {
+		return awaitTurn()
 	}
 	return nil
 }
@@ -314,7 +308,7 @@ func (c *call) through(links []link) Work {
 		if c.fires(l, met, false) {
 			return hooks.Strike(ctx, met)
 		}
-		if !hooks.Lasting && c.rpc.Changes() && l.subject.volume != nil {
+		if !hooks.Lasting && c.locked && l.subject.volume != nil {
 			// What the rule left at an earlier chance must not fail this one.
 			l.subject.heal(context.WithoutCancel(ctx), []*run{l.run}, func(*run) bool { return true })
 		}

@@ -34,10 +34,11 @@ func (s *Server) admit(ctx context.Context, request any, _ *grpc.UnaryServerInfo
 	if err := s.checkEpochs(route); err != nil {
 		return nil, err
 	}
+	sharing := engine.Sharing{PassesOn: len(route.Hops) > 1}
 	if route.meetsHere() {
-		return next(engine.WithOthers(ctx, func() error { return s.awaitStage(ctx, route.Meeting, unheld) }), request)
+		sharing.AwaitTurn = func() error { return s.awaitTurn(ctx, route.Meeting) }
 	}
-	return next(ctx, request)
+	return next(engine.WithSharing(ctx, sharing), request)
 }
 
 // checkEpochs passes a volume that the node does not have, which is the driver's to create or to report missing.
@@ -68,10 +69,10 @@ func (s *Server) dispatch(ctx context.Context, request any, info *grpc.UnaryServ
 		response := faults.RPCOf(request.(proto.Message)).NewResponse()
 		return response, s.peers.Forward(ctx, Route{Hops: route.Hops[1:]}, info.FullMethod, request.(proto.Message), response)
 	case route.meetsHere():
-		if err := s.awaitStage(ctx, route.Meeting, locked); err != nil {
+		if err := s.awaitAllLocked(ctx, route.Meeting); err != nil {
 			return nil, err
 		}
-		return work(driver.WithBarrier(ctx, func() error { return s.awaitStage(ctx, route.Meeting, paused) }), request)
+		return work(driver.WithBarrier(ctx, func() error { return s.awaitAllPaused(ctx, route.Meeting) }), request)
 	}
 	return work(ctx, request)
 }

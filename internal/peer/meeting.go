@@ -2,6 +2,8 @@ package peer
 
 import (
 	"context"
+	"fmt"
+	"slices"
 	"sync"
 	"time"
 )
@@ -10,32 +12,46 @@ import (
 const longestWaitPaused = 20 * time.Second
 
 // Meeting is where the nodes that share a group snapshot wait for each other.
+// It has stages, and no member passes one until all have reached it.
 type Meeting struct {
 	Host Node
 	// Name is new for each attempt.
 	Name string
-	Size int
+	// Members take their volumes' locks in this order. It is sorted, so that
+	// two groups can never each have a lock that the other waits for.
+	Members []string
 }
 
-// stage is a point in a group snapshot that no node passes until all have reached it.
-type stage string
+// awaitTurn returns once no rule delays the call on any member, and the members
+// before this one have their locks.
+func (s *Server) awaitTurn(ctx context.Context, meeting Meeting) error {
+	return s.awaitLocks(ctx, meeting, 0, slices.Index(meeting.Members, s.store.Node))
+}
 
-const (
-	// unheld: no rule delays the call. So none keeps another node's volumes locked.
-	unheld stage = "unheld"
-	// locked: the node has its volumes' locks. So none is paused while another waits for one.
-	locked stage = "locked"
-	// paused: all the group's volumes are now paused at once.
-	paused stage = "paused"
-)
+// awaitAllLocked follows awaitTurn and the locking. So no volume is paused while a member waits for a lock.
+func (s *Server) awaitAllLocked(ctx context.Context, meeting Meeting) error {
+	return s.awaitLocks(ctx, meeting, slices.Index(meeting.Members, s.store.Node)+1, len(meeting.Members))
+}
 
-func (s *Server) awaitStage(ctx context.Context, meeting Meeting, at stage) error {
-	if at == paused {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, longestWaitPaused)
-		defer cancel()
+// awaitLocks passes the stages at which first, and so on up to last, of the members have their locks.
+func (s *Server) awaitLocks(ctx context.Context, meeting Meeting, first, last int) error {
+	for count := first; count <= last; count++ {
+		if err := s.awaitStage(ctx, meeting, fmt.Sprint(count, " locked")); err != nil {
+			return err
+		}
 	}
-	meeting.Name += "/" + string(at)
+	return nil
+}
+
+// awaitAllPaused returns when all the group's volumes are paused at once.
+func (s *Server) awaitAllPaused(ctx context.Context, meeting Meeting) error {
+	ctx, cancel := context.WithTimeout(ctx, longestWaitPaused)
+	defer cancel()
+	return s.awaitStage(ctx, meeting, "paused")
+}
+
+func (s *Server) awaitStage(ctx context.Context, meeting Meeting, stage string) error {
+	meeting.Name += "/" + stage
 	_, err := meet.Call(ctx, s.peers, meeting.Host, meeting)
 	return err
 }
@@ -62,7 +78,7 @@ func (m *meetings) join(ctx context.Context, meeting Meeting) (Empty, error) {
 		r = &room{full: make(chan struct{})}
 		m.rooms[meeting.Name] = r
 	}
-	if r.present++; r.present == meeting.Size {
+	if r.present++; r.present == len(meeting.Members) {
 		close(r.full)
 		delete(m.rooms, meeting.Name)
 	}

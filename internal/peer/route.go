@@ -45,7 +45,7 @@ func To(node Node, copies ...volume.Copy) Route {
 }
 
 // meetsHere reports whether the first hop takes its share of a group snapshot together with other nodes.
-func (r Route) meetsHere() bool { return len(r.Hops) == 1 && r.Meeting.Size > 1 }
+func (r Route) meetsHere() bool { return len(r.Hops) == 1 && len(r.Meeting.Members) > 1 }
 
 func (r Route) attach(ctx context.Context) (context.Context, error) {
 	encoded, err := json.Marshal(r)

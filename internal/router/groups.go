@@ -32,7 +32,7 @@ func (r *Router) CreateVolumeGroupSnapshot(ctx context.Context, request *csi.Cre
 		if rec, err = r.placeGroup(ctx, rec, sets.List(sources)); err != nil {
 			return nil, err
 		}
-		meeting = peer.Meeting{Host: r.directory.Find(rec.holders()[0]), Name: rand.Text(), Size: len(rec.Shares)}
+		meeting = peer.Meeting{Host: r.directory.Find(rec.holders()[0]), Name: rand.Text(), Members: rec.holders()}
 	case !sources.Equal(sets.New(slices.Concat(slices.Collect(maps.Values(rec.Shares))...)...)):
 		return nil, status.Errorf(codes.AlreadyExists, "group snapshot %q exists, and is of other volumes", request.GetName())
 	}
