@@ -53,7 +53,7 @@ func (d *Directory) Find(name string) Node {
 	return Node{Name: name, Address: d.addresses()[name]}
 }
 
-// Names lists the nodes that have a driver pod, in order.
+// Names lists the nodes that have a driver pod, in order. Some may have no address yet.
 func (d *Directory) Names() []string {
 	return slices.Sorted(maps.Keys(d.addresses()))
 }
@@ -82,9 +82,9 @@ func (d *Directory) addresses() map[string]string {
 	addresses := map[string]string{}
 	for _, object := range d.pods.GetStore().List() {
 		pod := object.(*corev1.Pod)
-		address := addressOf(pod)
-		if address != "" && (addresses[pod.Spec.NodeName] == "" || pod.DeletionTimestamp == nil) {
-			addresses[pod.Spec.NodeName] = address
+		node, address := pod.Spec.NodeName, addressOf(pod)
+		if node != "" && (addresses[node] == "" || address != "" && pod.DeletionTimestamp == nil) {
+			addresses[node] = address
 		}
 	}
 	return addresses

@@ -56,6 +56,8 @@ type Holding struct {
 	// Epoch and Parked describe the node's newest copy of a volume.
 	Epoch  uint64
 	Parked bool
+	// Name is a parked volume's, and so its PersistentVolume's.
+	Name string
 	// Sources are the volumes that a snapshot, or the node's share of a group, was taken from.
 	Sources []string
 }

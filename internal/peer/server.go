@@ -96,7 +96,13 @@ func (s *Server) inspect(_ context.Context, id string) (Holding, error) {
 	if errors.Is(err, volume.ErrNotFound) {
 		return Holding{}, nil
 	}
-	return Holding{Held: true, Epoch: newest.Epoch, Parked: parked}, err
+	holding := Holding{Held: true, Epoch: newest.Epoch, Parked: parked}
+	if parked {
+		var state volume.State
+		state, err = s.store.ParkedState(newest)
+		holding.Name = state.Name
+	}
+	return holding, err
 }
 
 func (s *Server) park(c volume.Copy) error {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"log/slog"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -30,38 +29,6 @@ func (r *Router) locate(ctx context.Context, of kind, id string) (record, error)
 		return record{}, missingError{of, id}
 	}
 	return rec, err
-}
-
-// rebuild makes a lost record from what the nodes hold. Records go with the
-// namespace when the manifests are deleted and applied again; the data does not.
-func (r *Router) rebuild(ctx context.Context, of kind, id string) (record, error) {
-	nodes := r.directory.Names()
-	if len(nodes) == 0 {
-		return record{}, errNoNodes
-	}
-	holdings, unanswered := gather(ctx, nodes, func(ctx context.Context, node string) (peer.Holding, error) {
-		return peer.Inspect.Call(ctx, r.peers, r.directory.Find(node), id)
-	})
-	rec := record{ID: id, Kind: of, Phase: ready, Shares: map[string][]string{}}
-	for node, holding := range holdings {
-		switch {
-		case !holding.Held || holding.Parked: // A parked copy may be an old one.
-		case of == volumeKind && len(holding.Sources) == 0 && holding.Epoch >= rec.Epoch:
-			rec.Node, rec.Epoch = node, holding.Epoch
-		case of == snapshotKind && len(holding.Sources) == 1:
-			rec.Node, rec.Source = node, holding.Sources[0]
-		case of == groupKind && len(holding.Sources) > 0:
-			rec.Shares[node] = holding.Sources
-		}
-	}
-	switch {
-	case unanswered != nil && rec.Node == "":
-		return record{}, unanswered
-	case rec.Node == "" && len(rec.Shares) == 0:
-		return record{}, missingError{of, id}
-	}
-	slog.Info("rebuilding a lost owner record", "id", id, "nodes", rec.holders())
-	return r.records.save(ctx, rec)
 }
 
 // begin returns the record that a create call works under: the stored one, or a new pending one that is yet to be saved.

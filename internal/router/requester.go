@@ -5,6 +5,8 @@ import (
 	"strings"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -48,9 +50,13 @@ func (r *Router) isGone(ctx context.Context, by requester) (bool, error) {
 	}
 	exists, err := r.exists(ctx, by)
 	if err == nil && !exists && by.Volume != "" {
-		exists, err = r.exists(ctx, requester{Resource: persistentVolumes, Name: by.Volume})
+		exists, err = r.hasPersistentVolume(ctx, by.Volume)
 	}
 	return err == nil && !exists, err
+}
+
+func (r *Router) hasPersistentVolume(ctx context.Context, name string) (bool, error) {
+	return r.exists(ctx, requester{Resource: persistentVolumes, Name: name})
 }
 
 func (r *Router) exists(ctx context.Context, by requester) (bool, error) {
@@ -60,7 +66,7 @@ func (r *Router) exists(ctx context.Context, by requester) (bool, error) {
 	case apierrors.IsNotFound(err):
 		return false, nil
 	case err != nil:
-		return false, err
+		return false, status.Errorf(codes.Unavailable, "look for %s/%s: %v", by.Resource, by.Name, err)
 	}
 	// A new claim of the same name is another volume's.
 	uid, named := strings.CutPrefix(by.Volume, names.VolumePrefix)

@@ -15,6 +15,8 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/faultcsi/faultcsi/internal/drivertest"
 	"github.com/faultcsi/faultcsi/internal/names"
@@ -73,6 +75,15 @@ func (r *rig) retry(call func() error) {
 		}
 		return err == nil
 	})
+}
+
+// addObject tells the API server of a claim or a PersistentVolume.
+func (r *rig) addObject(kind, namespace, name, uid string) {
+	r.t.Helper()
+	r.must(r.Objects.Tracker().Add(&metav1.PartialObjectMetadata{
+		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: kind},
+		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name, UID: types.UID(uid)},
+	}))
 }
 
 func volumeOn(node *routertest.Node, name, rules string) *csi.CreateVolumeRequest {

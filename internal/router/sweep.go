@@ -91,7 +91,7 @@ func (r *Router) judgeParked(ctx context.Context, node string, parked peer.Parke
 	rec, err := r.records.get(ctx, volumeKind, string(parked.ID))
 	switch {
 	case isMissing(err):
-		if exists, err := r.exists(ctx, requester{Resource: persistentVolumes, Name: parked.Name}); exists || err != nil {
+		if exists, err := r.hasPersistentVolume(ctx, parked.Name); exists || err != nil {
 			return err // The record was lost, not deleted.
 		}
 	case err != nil:

@@ -2,7 +2,6 @@ package router_test
 
 import (
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"os"
 	"testing"
@@ -16,7 +15,6 @@ import (
 	"google.golang.org/grpc/status"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/faultcsi/faultcsi/internal/names"
 	"github.com/faultcsi/faultcsi/internal/peer"
@@ -170,15 +168,9 @@ func TestFullNodeTurnsAwayMovesAndLetsGoOfNewVolumes(t *testing.T) {
 
 func TestOnlyCreationsThatNothingWantsAreCollected(t *testing.T) {
 	r := newRig(t)
-	add := func(kind, namespace, name, uid string) {
-		r.must(r.Objects.Tracker().Add(&metav1.PartialObjectMetadata{
-			TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: kind},
-			ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name, UID: types.UID(uid)},
-		}))
-	}
-	add("PersistentVolumeClaim", "test", "waiting", "waiting")
-	add("PersistentVolumeClaim", "test", "recreated", "another")
-	add("PersistentVolume", "", "pvc-bound", "")
+	r.addObject("PersistentVolumeClaim", "test", "waiting", "waiting")
+	r.addObject("PersistentVolumeClaim", "test", "recreated", "another")
+	r.addObject("PersistentVolume", "", "pvc-bound", "")
 	const failing = "error rpc=CreateVolume when=after, error rpc=DeleteVolume"
 	for claim, rules := range map[string]string{"waiting": failing, "bound": failing, "retained": "", "recreated": failing, "gone": failing, "refused": "quota-exceeded"} {
 		request := volumeOn(r.Node1, "pvc-"+claim, rules)
@@ -195,23 +187,4 @@ func TestOnlyCreationsThatNothingWantsAreCollected(t *testing.T) {
 	for _, kept := range []string{"waiting", "bound", "retained"} {
 		r.awaitOneCopy(string(volume.IDFor("pvc-" + kept)))
 	}
-}
-
-func TestLostRecordsAreRebuiltFromTheNodes(t *testing.T) {
-	r := newRig(t)
-	id := r.create(volumeOn(r.Node1, "data", ""))
-	data := r.fill(id, r.Node2, 1<<20)
-	snapshot := r.snapshot(id)
-	for _, lost := range []string{id, snapshot} {
-		r.must(r.API.CoreV1().ConfigMaps(names.Namespace).Delete(t.Context(), lost, metav1.DeleteOptions{}))
-	}
-	r.Node2.Kill()
-	r.wantError(r.delete(id), codes.Unavailable, "")
-	r.Node2.Start()
-
-	r.wantData(id, r.Node1, data)
-	restored := r.restore("restored", snapshot)
-	r.wantData(restored, r.Node1, data)
-	r.must(errors.Join(r.delete(id), r.delete(restored), r.deleteSnapshot(snapshot)))
-	r.AwaitNothingLeft()
 }
