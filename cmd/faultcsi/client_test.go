@@ -1,6 +1,9 @@
 package main
 
 import (
+	"io"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
@@ -27,7 +30,7 @@ func runClient(t *testing.T, stdin string, args ...string) (string, error) {
 	root.SetIn(strings.NewReader(stdin))
 	root.SetOut(&output)
 	root.SetErr(&output)
-	err := root.ExecuteContext(t.Context())
+	err := execute(t.Context(), root)
 	return output.String(), err
 }
 
@@ -65,6 +68,32 @@ func TestMistakesAreNamed(t *testing.T) {
 	} {
 		if _, err := runClient(t, "faultcsi.io/faults: hnag", strings.Fields(line)...); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", line, err, want)
+		}
+	}
+}
+
+func TestASlowAPIServerIsNamed(t *testing.T) {
+	// It says that the driver is installed, and then answers no more.
+	api := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if !strings.Contains(r.URL.Path, "/csidrivers/") {
+			<-r.Context().Done()
+		}
+		w.Header().Set("Content-Type", "application/json")
+		_, _ = io.WriteString(w, `{"apiVersion": "storage.k8s.io/v1", "kind": "CSIDriver"}`)
+	}))
+	defer api.Close()
+	kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
+	config := "{current-context: c, contexts: [{name: c, context: {cluster: c}}], clusters: [{name: c, cluster: {server: '" + api.URL + "'}}]}"
+	if err := os.WriteFile(kubeconfig, []byte(config), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	for _, line := range []string{
+		"inject data disk-full --timeout=50ms", "heal data --timeout=50ms", "heal --all --timeout=50ms", "wait data disk-full --timeout=50ms",
+		"status --request-timeout=50ms", "trace data --request-timeout=50ms",
+	} {
+		_, err := runClient(t, "", append(strings.Fields(line), "--kubeconfig", kubeconfig)...)
+		if err == nil || !strings.Contains(err.Error(), "The API server did not answer in time") {
+			t.Errorf("%s: got %v", line, err)
 		}
 	}
 }

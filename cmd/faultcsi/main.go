@@ -4,7 +4,9 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"net/url"
 	"os"
 	"os/signal"
 	"path/filepath"
@@ -24,10 +26,19 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	// The first signal starts the clean-up, and a second ends the process.
 	context.AfterFunc(ctx, stop)
-	if err := newRootCommand().ExecuteContext(ctx); err != nil {
+	if err := execute(ctx, newRootCommand()); err != nil {
 		fmt.Fprintln(os.Stderr, "error:", err)
 		os.Exit(1)
 	}
+}
+
+// execute runs a command. A request that ran out of time would else say only "context deadline exceeded".
+func execute(ctx context.Context, root *cobra.Command) error {
+	err := root.ExecuteContext(ctx)
+	if request, ok := errors.AsType[*url.Error](err); ok && request.Timeout() {
+		return fmt.Errorf("%w\nThe API server did not answer in time. Try again, or allow a longer timeout", err)
+	}
+	return err
 }
 
 func newRootCommand() *cobra.Command {

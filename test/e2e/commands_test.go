@@ -98,7 +98,14 @@ func TestInjectBeforeTheVolumeThenWaitAndTrace(t *testing.T) {
 	s := newScene(t)
 	s.claim("data")
 	s.shows(s.faultcsi("inject", "data", "error", "rpc=NodePublish", "message="+message, "times=3"), "pending: the claim has no volume yet")
-	s.faultcsiFails("has fired 0 of 1 times", "wait", "data", "error", "--timeout=1s")
+	s.eventually("wait to give up with the count", func() error {
+		// On a busy machine, the time can be up before the API server has answered.
+		output, err := s.command("wait", "data", "error", "--timeout=1s").CombinedOutput()
+		if err == nil || !strings.Contains(string(output), "has fired 0 of 1 times") {
+			return fmt.Errorf("it printed %q", output)
+		}
+		return nil
+	})
 	s.faultcsiFails("has no rule hang", "wait", "data", "hang")
 	s.pod("app", "data")
 	s.shows(s.faultcsi("wait", "data", "error", "--fired=3"), "fired 3")
