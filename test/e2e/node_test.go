@@ -145,6 +145,12 @@ func TestDeadNodeIsDetachedByTheTaintAndGivesUpItsVolumeOnReturn(t *testing.T) {
 	s.waitCopies(volume.Handle, alive)
 }
 
+const (
+	// startWriter leaves a process in the pod that ends at its first failed write. writerRuns fails if it has.
+	startWriter = "while date >/data/clock && sync /data/clock; do usleep 20000; done </dev/null >/dev/null 2>&1 & echo $! >/tmp/writer"
+	writerRuns  = "grep -v 'State:.Z' /proc/$(cat /tmp/writer)/status | grep -q State"
+)
+
 func TestRestartingTheDriverDisturbsNoPodAndKeepsCounts(t *testing.T) {
 	s := newScene(t)
 	s.claim("data", withRules(`error rpc=NodePublishVolume times=1, error rpc=NodePublishVolume skip=1 times=1 message="after the restart"`))
@@ -153,12 +159,12 @@ func TestRestartingTheDriverDisturbsNoPodAndKeepsCounts(t *testing.T) {
 	ext4Layout.start(s, "app", "data", "node1")
 	s.waitRunning("raw")
 	checksum, rawChecksum := ext4Layout.fill(s, "app"), blockLayout.fill(s, "raw")
-	s.sh("app", "while date >/data/clock && sync /data/clock; do usleep 20000; done </dev/null >/dev/null 2>&1 & echo $! >/tmp/writer")
+	s.sh("app", startWriter)
 	s.waitFired("data", "error", 1)
 	before := s.kubectl("get", "pvc", "data", "-o", `jsonpath={.metadata.annotations.faultcsi\.io/status}`)
 
 	s.must(local.RestartDriver(s.ctx()))
-	s.sh("app", "grep -v 'State:.Z' /proc/$(cat /tmp/writer)/status | grep -q State")
+	s.sh("app", writerRuns)
 	ext4Layout.check(s, "app", checksum)
 	blockLayout.check(s, "raw", rawChecksum)
 	if after := s.kubectl("get", "pvc", "data", "-o", `jsonpath={.metadata.annotations.faultcsi\.io/status}`); after != before {

@@ -3,9 +3,14 @@
 package e2e
 
 import (
+	"context"
+	"errors"
 	"flag"
 	"fmt"
+	"slices"
+	"sync"
 	"testing"
+	"time"
 
 	"google.golang.org/grpc/status"
 
@@ -50,13 +55,62 @@ func TestReliabilityTheLastRulesHoldWhileTheAPIServerIsAway(t *testing.T) {
 	if err := healthy.republish(s.ctx()); err != nil {
 		t.Errorf("the healthy volume answered %v", err)
 	}
-	s.faultcsiFails("cannot use the cluster at", "heal", "data", "--timeout=1s")
+	s.faultcsiFails("cannot use the cluster at…did not answer in time", "heal", "data", "--timeout=1s")
 
 	s.must(local.ResumeAPIServer(s.ctx()))
 	s.waitFired("data", "error", 1) // the status catches up
 	s.heal("data")
 	s.must(faulted.republish(s.ctx()))
 	s.sh("bystander", writeMore)
+}
+
+func TestReliabilityASlowAPIServerLosesNoRuleCountOrData(t *testing.T) {
+	s := runningScene(t)
+	s.sh("app", startWriter)
+	s.slowAPIServer()
+
+	s.claim("moving", withRules("error rpc=CreateVolume when=after times=1, error rpc=NodePublishVolume times=2"))
+	ext4Layout.start(s, "first", "moving", "node1")
+	checksum := ext4Layout.fill(s, "first")
+	s.faultcsi("inject", "moving", "disk-full")
+	s.shows(s.sh("first", writeMore+" || true"), "No space left on device")
+	s.faultcsi("heal", "moving", "disk-full")
+	s.sh("first", writeMore)
+	s.deletePod("first")
+	ext4Layout.start(s, "second", "moving", "node2")
+	ext4Layout.check(s, "second", checksum)
+	s.waitCopies(s.volume("moving").Handle, "node2")
+
+	s.waitFired("moving", "error", 3)
+	calls, err := s.Faults.Calls(s.ctx(), faulttest.Claim(s.Namespace, "moving"))
+	s.must(err)
+	if struck := slices.DeleteFunc(calls, func(call faulttest.Call) bool { return len(call.Rules) == 0 }); len(struck) != 3 {
+		t.Errorf("the rules struck %d calls, want 3: %+v", len(struck), struck)
+	}
+	s.sh("app", writerRuns)
+}
+
+// slowAPIServer stalls the API server again and again until the test ends. Every
+// fourth stall is longer than the driver waits.
+func (s *scene) slowAPIServer() {
+	var stalling sync.WaitGroup
+	s.t.Cleanup(stalling.Wait)
+	stalling.Go(func() {
+		ctx := context.WithoutCancel(s.t.Context())
+		for round := 0; s.t.Context().Err() == nil; round++ {
+			stall := 600 * time.Millisecond
+			if round%4 == 0 {
+				stall = 2500 * time.Millisecond
+			}
+			paused := local.PauseAPIServer(ctx)
+			time.Sleep(stall)
+			if err := errors.Join(paused, local.ResumeAPIServer(ctx)); err != nil {
+				s.t.Error(err)
+				return
+			}
+			time.Sleep(400 * time.Millisecond)
+		}
+	})
 }
 
 func TestReliabilityAKubeletRestartKeepsFaultsAndHarmsNoOtherVolume(t *testing.T) {
