@@ -11,9 +11,9 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/faultcsi/faultcsi/internal/loop"
-
 	"golang.org/x/sys/unix"
+
+	"github.com/faultcsi/faultcsi/internal/loop"
 )
 
 // A cluster's loop devices belong to the machine, and outlive any namespace.
