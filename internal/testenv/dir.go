@@ -3,7 +3,6 @@
 package testenv
 
 import (
-	"bytes"
 	"errors"
 	"os"
 	"path/filepath"
@@ -13,10 +12,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/faultcsi/faultcsi/internal/loop"
-
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
+
+	"github.com/faultcsi/faultcsi/internal/loop"
 )
 
 // searchable lets tests act as other users inside their directories.
@@ -85,15 +84,27 @@ func Mounts(t testing.TB, dir string) []string {
 // processesNaming maps each process with dir in its arguments to its command line.
 func processesNaming(dir string) map[int]string {
 	found := map[int]string{}
-	files, _ := filepath.Glob("/proc/[0-9]*/cmdline")
-	for _, file := range files {
-		arguments, _ := os.ReadFile(file) // The process may have just ended.
-		if bytes.Contains(arguments, []byte(dir)) {
-			pid, _ := strconv.Atoi(filepath.Base(filepath.Dir(file)))
-			found[pid] = strings.ReplaceAll(string(arguments), "\x00", " ")
+	processes, _ := filepath.Glob("/proc/[0-9]*")
+	for _, process := range processes {
+		pid, _ := strconv.Atoi(filepath.Base(process))
+		if command := commandLine(pid); strings.Contains(command, dir) {
+			found[pid] = command
 		}
 	}
 	return found
+}
+
+// commandLine is empty for a process that has ended. It waits for one in the middle
+// of exec, which has a program but no arguments yet, even after exec.Cmd.Start.
+func commandLine(pid int) string {
+	process := "/proc/" + strconv.Itoa(pid)
+	var arguments []byte
+	poll(settleTime, func() bool {
+		arguments, _ = os.ReadFile(process + "/cmdline")
+		_, ended := os.Readlink(process + "/exe")
+		return len(arguments) > 0 || ended != nil
+	})
+	return strings.ReplaceAll(string(arguments), "\x00", " ")
 }
 
 // LoopDevices lists those whose backing file's path starts with prefix. It matches

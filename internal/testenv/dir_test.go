@@ -44,10 +44,26 @@ func TestSweepReportsAndFreesLeftovers(t *testing.T) {
 
 	for _, want := range []string{"was left running", "a mount was left", "was left attached"} {
 		if !strings.Contains(strings.Join(r.failures, "\n"), want) {
-			t.Errorf("no failure says %q: %q", want, r.failures)
+			t.Fatalf("no failure says %q: %q", want, r.failures)
 		}
 	}
 	if err := process.Wait(); err == nil {
 		t.Error("the process was not killed")
+	}
+}
+
+func TestAProcessIsSeenFromItsStartToItsEnd(t *testing.T) {
+	for range 200 {
+		process := exec.Command("tail", "-f", os.DevNull)
+		if err := process.Start(); err != nil {
+			t.Fatal(err)
+		}
+		pid := process.Process.Pid
+		started := commandLine(pid)
+		_ = process.Process.Kill()
+		Eventually(t, "the zombie to have no command line", func() bool { return commandLine(pid) == "" })
+		if _ = process.Wait(); started != "tail -f /dev/null " {
+			t.Fatalf("a process that had just started had the command line %q", started)
+		}
 	}
 }
