@@ -50,7 +50,7 @@ func (s *Server) checkEpochs(route Route) error {
 		case err != nil:
 			return statusOf(err)
 		case parked || newest != named:
-			return wrongEpoch(named)
+			return Outdated(named)
 		}
 	}
 	return nil

@@ -68,8 +68,8 @@ func routeOf(ctx context.Context) (Route, error) {
 	return route, nil
 }
 
-// wrongEpoch carries a detail, which sets it apart from any error that a rule can inject.
-func wrongEpoch(asked volume.Copy) error {
+// Outdated is the error for a call that named the wrong epoch. Its detail sets it apart from any that a rule can inject.
+func Outdated(asked volume.Copy) error {
 	refusal := status.New(codes.Aborted, fmt.Sprintf("volume %s is being moved", asked.ID))
 	detailed, err := refusal.WithDetails(&errdetails.ErrorInfo{Reason: wrongEpochReason, Metadata: map[string]string{volumeDetail: string(asked.ID)}})
 	if err != nil {
@@ -78,9 +78,8 @@ func wrongEpoch(asked volume.Copy) error {
 	return detailed.Err()
 }
 
-// WrongEpoch reports whether a node refused a call because it does not hold
-// the volume at the epoch that the call named, and for which volume.
-func WrongEpoch(err error) (volumeID string, ok bool) {
+// IsOutdated reports whether Outdated made the error, and for which volume.
+func IsOutdated(err error) (volumeID string, ok bool) {
 	for _, detail := range status.Convert(err).Details() {
 		if info, ok := detail.(*errdetails.ErrorInfo); ok && info.GetReason() == wrongEpochReason {
 			return info.GetMetadata()[volumeDetail], true

@@ -1,6 +1,7 @@
 package router
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -30,26 +31,60 @@ type message[M any] interface {
 // forward sends the call being served along the route that plan makes, and
 // returns the node's answer as it is. It plans again if the route was out of date.
 func forward[M any, Response message[M]](ctx context.Context, r *Router, request proto.Message, plan func() (peer.Route, error)) (Response, error) {
-	method, _ := grpc.Method(ctx)
-	for attempt := 1; ; attempt++ {
+	return follow(ctx, r, func() (Response, error) {
 		route, err := plan()
 		if err != nil {
 			return nil, err
 		}
-		response := Response(new(M))
-		err = r.peers.Forward(ctx, route, method, request, response)
-		if err == nil {
-			return response, nil
-		}
-		volumeID, outdated := peer.WrongEpoch(err)
+		return send[M, Response](ctx, r, request, route)
+	})
+}
+
+// follow repeats a call that missed a volume because of a move.
+func follow[Response any](ctx context.Context, r *Router, call func() (Response, error)) (Response, error) {
+	for attempt := 1; ; attempt++ {
+		response, err := call()
+		volumeID, outdated := peer.IsOutdated(err)
 		if !outdated || attempt == routeAttempts {
-			return nil, err
+			return response, err
 		}
 		err = r.jobs.run(ctx, volumeID, "abandon", func(ctx context.Context) error { return r.abandonMove(ctx, volumeID) })
 		if err != nil {
-			return nil, err
+			return response, err
 		}
 	}
+}
+
+// send makes the call being served, once.
+func send[M any, Response message[M]](ctx context.Context, r *Router, request proto.Message, route peer.Route) (Response, error) {
+	method, _ := grpc.Method(ctx)
+	response := Response(new(M))
+	err := r.peers.Forward(ctx, route, method, request, response)
+	if status.Code(err) == codes.NotFound {
+		// A node keeps nothing of a volume that has left, so only the record can tell moved from gone.
+		err = cmp.Or(r.checkCurrent(ctx, route), err)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return response, nil
+}
+
+// checkCurrent fails if one of the route's volumes has moved since it was planned.
+func (r *Router) checkCurrent(ctx context.Context, route peer.Route) error {
+	for _, hop := range route.Hops {
+		for _, named := range hop.Copies {
+			rec, err := r.records.get(ctx, volumeKind, string(named.ID))
+			switch {
+			case isMissing(err):
+			case err != nil:
+				return err
+			case rec.copy() != named:
+				return peer.Outdated(named)
+			}
+		}
+	}
+	return nil
 }
 
 // toOwner plans the route to a volume's owner.

@@ -21,29 +21,38 @@ import (
 // CreateVolumeGroupSnapshot has every owner take its share of the group at the same instant.
 // The snapshotter also repeats the call for a group that exists, to learn whether it is ready.
 func (r *Router) CreateVolumeGroupSnapshot(ctx context.Context, request *csi.CreateVolumeGroupSnapshotRequest) (*csi.CreateVolumeGroupSnapshotResponse, error) {
+	// The shares meet, so none can be sent again alone.
+	return follow(ctx, r, func() (*csi.CreateVolumeGroupSnapshotResponse, error) { return r.takeGroup(ctx, request) })
+}
+
+func (r *Router) takeGroup(ctx context.Context, request *csi.CreateVolumeGroupSnapshotRequest) (*csi.CreateVolumeGroupSnapshotResponse, error) {
 	content := requester{Resource: groupContents, Name: request.GetParameters()[names.GroupContentKey]}
 	rec, err := r.begin(ctx, groupKind, string(volume.GroupIDFor(request.GetName())), content)
 	sources := sets.New(request.GetSourceVolumeIds()...)
-	var meeting peer.Meeting
+	plan := func(ctx context.Context, holder string) (peer.Route, error) { return r.toShare(ctx, rec, holder)() }
 	switch {
 	case err != nil:
 		return nil, err
 	case rec.Phase == pending:
-		if rec, err = r.placeGroup(ctx, rec, sets.List(sources)); err != nil {
+		var copies map[string][]volume.Copy
+		if rec, copies, err = r.placeGroup(ctx, rec, sets.List(sources)); err != nil {
 			return nil, err
 		}
-		meeting = peer.Meeting{Host: r.directory.Find(rec.holders()[0]), Name: rand.Text(), Members: rec.holders()}
+		meeting := peer.Meeting{Host: r.directory.Find(rec.holders()[0]), Name: rand.Text(), Members: rec.holders()}
+		plan = func(_ context.Context, holder string) (peer.Route, error) {
+			return peer.Route{Hops: []peer.Hop{{Node: r.directory.Find(holder), Copies: copies[holder]}}, Meeting: meeting}, nil
+		}
 	case !sources.Equal(sets.New(slices.Concat(slices.Collect(maps.Values(rec.Shares))...)...)):
 		return nil, status.Errorf(codes.AlreadyExists, "group snapshot %q exists, and is of other volumes", request.GetName())
 	}
 	group, err := joinShares(ctx, rec, func(ctx context.Context, holder string) (*csi.VolumeGroupSnapshot, error) {
+		route, err := plan(ctx, holder)
+		if err != nil {
+			return nil, err
+		}
 		share := proto.CloneOf(request)
 		share.SourceVolumeIds = rec.Shares[holder]
-		response, err := forward[csi.CreateVolumeGroupSnapshotResponse](ctx, r, share, func() (peer.Route, error) {
-			route, err := r.through(ctx, holder, rec.Shares[holder]...)
-			route.Meeting = meeting
-			return route, err
-		})
+		response, err := send[csi.CreateVolumeGroupSnapshotResponse](ctx, r, share, route)
 		return response.GetGroupSnapshot(), err
 	})
 	if err == nil && rec.Phase == pending {
@@ -55,31 +64,38 @@ func (r *Router) CreateVolumeGroupSnapshot(ctx context.Context, request *csi.Cre
 	return &csi.CreateVolumeGroupSnapshotResponse{GroupSnapshot: group}, r.confirm(ctx, rec)
 }
 
-// placeGroup starts an attempt afresh, since shares from two attempts would be of two instants.
-func (r *Router) placeGroup(ctx context.Context, rec record, sourceIDs []string) (_ record, err error) {
-	shares := map[string][]string{}
+// placeGroup gives each owner its share, and also returns the copies that each then had.
+func (r *Router) placeGroup(ctx context.Context, rec record, sourceIDs []string) (_ record, _ map[string][]volume.Copy, err error) {
+	shares, copies := map[string][]string{}, map[string][]volume.Copy{}
 	for _, id := range sourceIDs {
 		source, err := r.locate(ctx, volumeKind, id)
 		if err != nil {
-			return record{}, err
+			return record{}, nil, err
 		}
 		shares[source.Node] = append(shares[source.Node], id)
+		copies[source.Node] = append(copies[source.Node], source.copy())
 	}
 	if rec.version != "" {
-		// Changing the record first keeps an earlier attempt that is still running from confirming it.
-		rec.Epoch++
-		if rec, err = r.records.save(ctx, rec); err != nil {
-			return record{}, err
-		}
-		if err := r.discard(ctx, rec); err != nil {
-			return record{}, err
-		}
-		if err := r.forgetMembers(ctx, rec); err != nil {
-			return record{}, err
+		if rec, err = r.undoAttempt(ctx, rec); err != nil {
+			return record{}, nil, err
 		}
 	}
 	rec.Shares = shares
-	return r.records.save(ctx, rec)
+	rec, err = r.records.save(ctx, rec)
+	return rec, copies, err
+}
+
+// undoAttempt removes what an earlier attempt made, since shares from two attempts would be of two instants.
+func (r *Router) undoAttempt(ctx context.Context, group record) (_ record, err error) {
+	// Changing the record first keeps an attempt that is still running from confirming it.
+	group.Epoch++
+	if group, err = r.records.save(ctx, group); err != nil {
+		return record{}, err
+	}
+	if err := r.discard(ctx, group); err != nil {
+		return record{}, err
+	}
+	return group, r.forgetMembers(ctx, group)
 }
 
 func (r *Router) recordMembers(ctx context.Context, group record) error {

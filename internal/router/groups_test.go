@@ -13,6 +13,7 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"golang.org/x/sync/errgroup"
+	"google.golang.org/grpc/codes"
 
 	"github.com/faultcsi/faultcsi/internal/router/routertest"
 	"github.com/faultcsi/faultcsi/internal/testenv"
@@ -129,6 +130,24 @@ func TestSnapshotCallThatHangsOnItsHolderKeepsNoLockOnTheWay(t *testing.T) {
 	r.wantUnlocked(moved, r.Node2)
 	r.setRules(stayed, faults.None)
 	r.must(errors.Join(<-hung, r.detach(moved, r.Node2), r.delete(moved), r.delete(stayed)))
+	r.AwaitNothingLeft()
+}
+
+func TestGroupSnapshotIsTakenAgainIfAVolumeMovesWhileItHangs(t *testing.T) {
+	r := newRig(t)
+	moving, hanging := r.create(volumeOn(r.Node1, "moving", "")), r.create(volumeOn(r.Node2, "hanging", "hang rpc=CreateVolumeGroupSnapshot"))
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	hung := make(chan error, 1)
+	go func() { hung <- r.takeAndDelete(ctx, "group", []string{moving, hanging}) }()
+	r.awaitFired(hanging)
+	r.moveTo(moving, r.Node2)
+	r.setRules(hanging, faults.None)
+	// The call goes on by itself if it reached the first node after the move.
+	if err := <-hung; err != nil {
+		r.wantError(err, codes.Aborted, "moved during the call")
+	}
+	r.must(errors.Join(r.takeAndDelete(ctx, "group", []string{moving, hanging}), r.delete(moving), r.delete(hanging)))
 	r.AwaitNothingLeft()
 }
 

@@ -17,8 +17,9 @@ import (
 func (r *Router) CreateSnapshot(ctx context.Context, request *csi.CreateSnapshotRequest) (*csi.CreateSnapshotResponse, error) {
 	var rec record
 	response, err := forward[csi.CreateSnapshotResponse](ctx, r, request, func() (_ peer.Route, err error) {
-		if rec, err = r.placeSnapshot(ctx, request); err != nil {
-			return peer.Route{}, err
+		var source record
+		if rec, source, err = r.placeSnapshot(ctx, request); err != nil || source.Node == rec.Node {
+			return r.routeTo(source), err
 		}
 		return r.through(ctx, rec.Node, rec.Source)
 	})
@@ -28,26 +29,27 @@ func (r *Router) CreateSnapshot(ctx context.Context, request *csi.CreateSnapshot
 	return response, r.confirm(ctx, rec)
 }
 
-func (r *Router) placeSnapshot(ctx context.Context, request *csi.CreateSnapshotRequest) (record, error) {
+// placeSnapshot also returns the volume's record, if the snapshot's place depended on it.
+func (r *Router) placeSnapshot(ctx context.Context, request *csi.CreateSnapshotRequest) (rec, source record, err error) {
 	content := requester{Resource: snapshotContents, Name: request.GetParameters()[names.SnapshotContentKey]}
-	rec, err := r.begin(ctx, snapshotKind, string(volume.SnapshotIDFor(request.GetName())), content)
+	rec, err = r.begin(ctx, snapshotKind, string(volume.SnapshotIDFor(request.GetName())), content)
 	switch {
 	case err != nil:
-		return record{}, err
+		return record{}, record{}, err
 	case rec.Source != "" && rec.Source != request.GetSourceVolumeId():
-		return record{}, status.Errorf(codes.AlreadyExists, "snapshot %s already exists, of volume %s", request.GetName(), rec.Source)
+		return record{}, record{}, status.Errorf(codes.AlreadyExists, "snapshot %s already exists, of volume %s", request.GetName(), rec.Source)
 	case rec.Phase == ready:
-		return rec, nil
+		return rec, record{}, nil
 	}
 	rec.Source = request.GetSourceVolumeId()
-	source, err := r.locate(ctx, volumeKind, rec.Source)
+	source, err = r.locate(ctx, volumeKind, rec.Source)
 	switch {
 	case isMissing(err) && rec.Node != "":
-		return rec, nil // An earlier attempt may have finished before the volume went.
-	case err != nil:
-		return record{}, err
+		return rec, record{}, nil // An earlier attempt may have finished before the volume went.
+	case err == nil:
+		rec, err = r.placeOn(ctx, rec, source.Node)
 	}
-	return r.placeOn(ctx, rec, source.Node)
+	return rec, source, err
 }
 
 // GetSnapshot asks the snapshot's holder.

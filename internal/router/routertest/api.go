@@ -40,6 +40,7 @@ type configMaps struct {
 }
 
 func (c configMaps) Create(ctx context.Context, object *corev1.ConfigMap, options metav1.CreateOptions) (stored *corev1.ConfigMap, err error) {
+	defer c.api.step("after Create")
 	err = c.swap(ctx, object.Name, "", func(version string) error {
 		object.ResourceVersion = version
 		stored, err = c.ConfigMapInterface.Create(ctx, object, options)

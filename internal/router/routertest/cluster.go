@@ -28,7 +28,7 @@ import (
 )
 
 // Step is a point in the router's work: "before" or "after", then the name of a
-// call to a node, or Update for a change of a record.
+// call to a node, or Create or Update for a write of a record.
 type Step string
 
 // Cluster is two nodes and an API server.
