@@ -58,6 +58,19 @@ func (d *Directory) Names() []string {
 	return slices.Sorted(maps.Keys(d.addresses()))
 }
 
+// Unserved lists the nodes that have had the driver, and have no pod of it now. Kubelet's label tells, since it stays.
+func (d *Directory) Unserved() []string {
+	var unserved []string
+	addresses := d.addresses()
+	for _, object := range d.nodes.GetStore().List() {
+		node := object.(*corev1.Node)
+		if _, hasPod := addresses[node.Name]; !hasPod && metav1.HasLabel(node.ObjectMeta, names.TopologyKey) {
+			unserved = append(unserved, node.Name)
+		}
+	}
+	return unserved
+}
+
 // Deleted reports whether there is no Node object of this name.
 func (d *Directory) Deleted(name string) bool {
 	return d.node(name) == nil

@@ -4,6 +4,10 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
+	"slices"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/faultcsi/faultcsi/internal/peer"
 )
@@ -39,6 +43,9 @@ func (r *Router) rebuild(ctx context.Context, of kind, id string) (record, error
 		// Either a move was cut off, or this is what one left of a volume that has since been deleted.
 		if wanted, err := r.hasPersistentVolume(ctx, newest.Name); !wanted {
 			return record{}, cmp.Or[error](err, missingError{of, id})
+		}
+		if unserved := r.directory.Unserved(); len(unserved) > 0 {
+			return record{}, status.Errorf(codes.Unavailable, "the volume's newest copy may be on node %s, where the driver is not running", slices.Min(unserved))
 		}
 	}
 	slog.Info("rebuilding a lost owner record", "id", id, "nodes", rec.holders())

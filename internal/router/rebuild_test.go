@@ -77,6 +77,14 @@ func TestOldParkedCopyNeverTakesThePlaceOfALostRecord(t *testing.T) {
 	r.Node1.Start()
 	r.restartRouter()
 	r.wantError(r.attach(id, r.Node1), codes.Unavailable, "")
+
+	pods := r.API.CoreV1().Pods(names.Namespace)
+	pod, err := pods.Get(t.Context(), r.Node2.Name, metav1.GetOptions{})
+	r.must(errors.Join(err, pods.Delete(t.Context(), r.Node2.Name, metav1.DeleteOptions{})))
+	r.restartRouter()
+	r.wantError(r.attach(id, r.Node1), codes.Unavailable, "node node2")
+
+	r.must(r.API.Tracker().Add(pod))
 	r.Node2.Start()
 	r.wantData(id, r.Node1, data)
 	r.StartSweeping()
