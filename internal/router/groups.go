@@ -29,30 +29,23 @@ func (r *Router) takeGroup(ctx context.Context, request *csi.CreateVolumeGroupSn
 	content := requester{Resource: groupContents, Name: request.GetParameters()[names.GroupContentKey]}
 	rec, err := r.begin(ctx, groupKind, string(volume.GroupIDFor(request.GetName())), content)
 	sources := sets.New(request.GetSourceVolumeIds()...)
-	plan := func(ctx context.Context, holder string) (peer.Route, error) { return r.toShare(ctx, rec, holder)() }
+	var routes map[string]peer.Route
 	switch {
 	case err != nil:
-		return nil, err
 	case rec.Phase == pending:
-		var copies map[string][]volume.Copy
-		if rec, copies, err = r.placeGroup(ctx, rec, sets.List(sources)); err != nil {
-			return nil, err
-		}
-		meeting := peer.Meeting{Host: r.directory.Find(rec.holders()[0]), Name: rand.Text(), Members: rec.holders()}
-		plan = func(_ context.Context, holder string) (peer.Route, error) {
-			return peer.Route{Hops: []peer.Hop{{Node: r.directory.Find(holder), Copies: copies[holder]}}, Meeting: meeting}, nil
-		}
-	case !sources.Equal(sets.New(slices.Concat(slices.Collect(maps.Values(rec.Shares))...)...)):
-		return nil, status.Errorf(codes.AlreadyExists, "group snapshot %q exists, and is of other volumes", request.GetName())
+		rec, routes, err = r.placeGroup(ctx, rec, sets.List(sources))
+	case sources.Equal(sets.New(slices.Concat(slices.Collect(maps.Values(rec.Shares))...)...)):
+		routes, err = r.routesToShares(ctx, rec)
+	default:
+		err = status.Errorf(codes.AlreadyExists, "group snapshot %q exists, and is of other volumes", request.GetName())
+	}
+	if err != nil {
+		return nil, err
 	}
 	group, err := joinShares(ctx, rec, func(ctx context.Context, holder string) (*csi.VolumeGroupSnapshot, error) {
-		route, err := plan(ctx, holder)
-		if err != nil {
-			return nil, err
-		}
 		share := proto.CloneOf(request)
 		share.SourceVolumeIds = rec.Shares[holder]
-		response, err := send[csi.CreateVolumeGroupSnapshotResponse](ctx, r, share, route)
+		response, err := send[csi.CreateVolumeGroupSnapshotResponse](ctx, r, share, routes[holder])
 		return response.GetGroupSnapshot(), err
 	})
 	if err == nil && rec.Phase == pending {
@@ -64,8 +57,8 @@ func (r *Router) takeGroup(ctx context.Context, request *csi.CreateVolumeGroupSn
 	return &csi.CreateVolumeGroupSnapshotResponse{GroupSnapshot: group}, r.confirm(ctx, rec)
 }
 
-// placeGroup gives each owner its share, and also returns the copies that each then had.
-func (r *Router) placeGroup(ctx context.Context, rec record, sourceIDs []string) (_ record, _ map[string][]volume.Copy, err error) {
+// placeGroup gives each owner its share, and plans the routes on which the owners meet.
+func (r *Router) placeGroup(ctx context.Context, rec record, sourceIDs []string) (_ record, _ map[string]peer.Route, err error) {
 	shares, copies := map[string][]string{}, map[string][]volume.Copy{}
 	for _, id := range sourceIDs {
 		source, err := r.locate(ctx, volumeKind, id)
@@ -81,8 +74,24 @@ func (r *Router) placeGroup(ctx context.Context, rec record, sourceIDs []string)
 		}
 	}
 	rec.Shares = shares
+	meeting := peer.Meeting{Host: r.directory.Find(rec.holders()[0]), Name: rand.Text(), Members: rec.holders()}
+	routes := map[string]peer.Route{}
+	for owner, owned := range copies {
+		routes[owner] = peer.Route{Hops: []peer.Hop{{Node: r.directory.Find(owner), Copies: owned}}, Meeting: meeting}
+	}
 	rec, err = r.records.save(ctx, rec)
-	return rec, copies, err
+	return rec, routes, err
+}
+
+// routesToShares plans the route to each holder of a group that exists.
+func (r *Router) routesToShares(ctx context.Context, group record) (_ map[string]peer.Route, err error) {
+	routes := map[string]peer.Route{}
+	for _, holder := range group.holders() {
+		if routes[holder], err = r.toShare(ctx, group, holder)(); err != nil {
+			return nil, err
+		}
+	}
+	return routes, nil
 }
 
 // undoAttempt removes what an earlier attempt made, since shares from two attempts would be of two instants.
