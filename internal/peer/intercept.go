@@ -45,8 +45,11 @@ func (s *Server) admit(ctx context.Context, request any, _ *grpc.UnaryServerInfo
 func (s *Server) checkEpochs(route Route) error {
 	for _, named := range route.Hops[0].Copies {
 		newest, parked, err := s.store.Newest(named.ID)
+		absent := errors.Is(err, volume.ErrNotFound) || parked && newest.Epoch < named.Epoch
 		switch {
-		case errors.Is(err, volume.ErrNotFound), parked && newest.Epoch < named.Epoch:
+		case absent && route.MustExist:
+			return Outdated(named)
+		case absent:
 		case err != nil:
 			return statusOf(err)
 		case parked || newest != named:

@@ -37,6 +37,8 @@ type Route struct {
 	Hops []Hop
 	// Meeting is set for a group snapshot.
 	Meeting Meeting `json:",omitzero"`
+	// MustExist keeps a repeated create call from making its volume anew on a node that it has just left.
+	MustExist bool `json:",omitempty"`
 }
 
 // To is the route straight to one node.

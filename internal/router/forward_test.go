@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -93,6 +94,52 @@ func (r *rig) overtake(call volumeCall, step routertest.Step, moves int) {
 	}
 	moved()
 	r.must(errors.Join(<-result, r.delete(id), r.delete(other)))
+	r.AwaitNothingLeft()
+}
+
+func TestRepeatedCreateMakesNoCopyBehindAMove(t *testing.T) {
+	r := newRig(t)
+	request := volumeOn(r.Node1, "data", "")
+	id := r.create(request)
+	data := r.fill(id, r.Node1, 4096)
+	held, result := make(chan struct{}), make(chan error, 1)
+	moving, moved := context.WithCancel(t.Context())
+	defer moved()
+	hold := sync.OnceFunc(func() {
+		close(held)
+		<-moving.Done()
+	})
+	r.OnStep(func(reached routertest.Step) {
+		if reached == "before CreateVolume" {
+			hold()
+		}
+	})
+	go func() {
+		_, err := r.CreateVolume(t.Context(), request)
+		result <- err
+	}()
+	<-held
+	r.moveTo(id, r.Node2)
+	r.awaitOneCopy(id)
+	moved()
+	r.must(<-result)
+	if files := r.Node1.Files(); len(files) > 0 {
+		t.Errorf("the node that the volume left has %v", files)
+	}
+	r.wantData(id, r.Node2, data)
+	r.must(r.delete(id))
+	r.AwaitNothingLeft()
+}
+
+func TestRepeatedCreateMakesAgainWhatItsNodeHasLost(t *testing.T) {
+	r := newRig(t)
+	request := volumeOn(r.Node1, "data", "")
+	id := r.create(request)
+	_, err := csi.NewControllerClient(r.Dial(r.Node1.Endpoint())).DeleteVolume(t.Context(), &csi.DeleteVolumeRequest{VolumeId: id})
+	r.must(err)
+	r.create(request)
+	r.wantData(id, r.Node1, make([]byte, 4096))
+	r.must(r.delete(id))
 	r.AwaitNothingLeft()
 }
 

@@ -20,7 +20,10 @@ var errNoNodes = status.Error(codes.Unavailable, "the driver is not running on a
 func (r *Router) CreateVolume(ctx context.Context, request *csi.CreateVolumeRequest) (*csi.CreateVolumeResponse, error) {
 	var rec record
 	response, err := forward[csi.CreateVolumeResponse](ctx, r, request, func() (route peer.Route, err error) {
+		refused := rec
 		rec, route, err = r.placeVolume(ctx, request)
+		// If the record is the one that was just refused, the volume has not moved: its node has lost it.
+		route.MustExist = rec.Phase == ready && rec.version != refused.version
 		return route, err
 	})
 	if status.Code(err) == codes.ResourceExhausted {
