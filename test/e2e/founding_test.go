@@ -180,10 +180,13 @@ func TestKubeletsOwnTimeoutIsSilentForTwoMinutes(t *testing.T) {
 	t.Parallel()
 	p := newScene(t).play("silent-timeout", ruledBy("silent-timeout"))
 	p.waitFired("data", "silent-timeout", 1)
-	first, err := p.WaitWarning(p.ctx(), "kubelet's first warning", func(e corev1.Event) bool { return e.Source.Component == "kubelet" })
+	// Any new pod may get other warnings, when kubelet asks for its claim before the node authorizer knows of the pod.
+	first, err := p.WaitWarning(p.ctx(), "kubelet's first warning of a deadline", func(e corev1.Event) bool {
+		return e.Source.Component == "kubelet" && strings.Contains(strings.ToLower(e.Message), "deadline")
+	})
 	p.must(err)
 	p.shows(first.Message, "MountVolume.MountDevice failed…code = DeadlineExceeded")
-	p.waitKubeletLog(p.nodeOf("app"), "unmounted volumes=[data]…"+p.Namespace+"/app")
+	p.waitKubeletLog(p.nodeOf("app"), "unmounted volumes=[data]…context deadline exceeded…"+p.Namespace+"/app")
 
 	p.waitFired("data", "silent-timeout", 2) // a retry times out as well, and is not turned away
 	p.do("heal", "write-data", "check-data")
