@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -69,6 +68,13 @@ func TestCallFollowsAVolumeWhoseMoveOvertakesIt(t *testing.T) {
 // overtake holds a call at a step while its volume moves away, and with a second move back.
 func (r *rig) overtake(call volumeCall, step routertest.Step, moves int) {
 	id, other := r.create(volumeOn(r.Node1, "moving", "")), r.create(volumeOn(r.Node2, "other", ""))
+	err := r.moveDuring(func(ctx context.Context) error { return call(ctx, r, id, other) }, step, id, []*routertest.Node{r.Node2, r.Node1}[:moves]...)
+	r.must(errors.Join(err, r.delete(id), r.delete(other)))
+	r.AwaitNothingLeft()
+}
+
+// moveDuring holds a call at a step, moves a volume to each node in turn, and returns the call's result.
+func (r *rig) moveDuring(call func(context.Context) error, step routertest.Step, id string, nodes ...*routertest.Node) error {
 	ctx, cancel := context.WithTimeout(r.t.Context(), time.Minute)
 	defer cancel()
 	var begun atomic.Bool
@@ -86,15 +92,14 @@ func (r *rig) overtake(call volumeCall, step routertest.Step, moves int) {
 		}
 		<-moving.Done()
 	})
-	go func() { result <- call(ctx, r, id, other) }()
+	go func() { result <- call(ctx) }()
 	<-held
-	for _, node := range []*routertest.Node{r.Node2, r.Node1}[:moves] {
+	for _, node := range nodes {
 		r.moveTo(id, node)
 		r.awaitOneCopy(id)
 	}
 	moved()
-	r.must(errors.Join(<-result, r.delete(id), r.delete(other)))
-	r.AwaitNothingLeft()
+	return <-result
 }
 
 func TestRepeatedCreateMakesNoCopyBehindAMove(t *testing.T) {
@@ -102,27 +107,10 @@ func TestRepeatedCreateMakesNoCopyBehindAMove(t *testing.T) {
 	request := volumeOn(r.Node1, "data", "")
 	id := r.create(request)
 	data := r.fill(id, r.Node1, 4096)
-	held, result := make(chan struct{}), make(chan error, 1)
-	moving, moved := context.WithCancel(t.Context())
-	defer moved()
-	hold := sync.OnceFunc(func() {
-		close(held)
-		<-moving.Done()
-	})
-	r.OnStep(func(reached routertest.Step) {
-		if reached == "before CreateVolume" {
-			hold()
-		}
-	})
-	go func() {
-		_, err := r.CreateVolume(t.Context(), request)
-		result <- err
-	}()
-	<-held
-	r.moveTo(id, r.Node2)
-	r.awaitOneCopy(id)
-	moved()
-	r.must(<-result)
+	r.must(r.moveDuring(func(ctx context.Context) error {
+		_, err := r.CreateVolume(ctx, request)
+		return err
+	}, "before CreateVolume", id, r.Node2))
 	if files := r.Node1.Files(); len(files) > 0 {
 		t.Errorf("the node that the volume left has %v", files)
 	}

@@ -59,14 +59,15 @@ func (r *Router) takeGroup(ctx context.Context, request *csi.CreateVolumeGroupSn
 
 // placeGroup gives each owner its share, and plans the routes on which the owners meet.
 func (r *Router) placeGroup(ctx context.Context, rec record, sourceIDs []string) (_ record, _ map[string]peer.Route, err error) {
-	shares, copies := map[string][]string{}, map[string][]volume.Copy{}
+	var sources []record
+	shares := map[string][]string{}
 	for _, id := range sourceIDs {
 		source, err := r.locate(ctx, volumeKind, id)
 		if err != nil {
 			return record{}, nil, err
 		}
 		shares[source.Node] = append(shares[source.Node], id)
-		copies[source.Node] = append(copies[source.Node], source.copy())
+		sources = append(sources, source)
 	}
 	if rec.version != "" {
 		if rec, err = r.undoAttempt(ctx, rec); err != nil {
@@ -76,8 +77,8 @@ func (r *Router) placeGroup(ctx context.Context, rec record, sourceIDs []string)
 	rec.Shares = shares
 	meeting := peer.Meeting{Host: r.directory.Find(rec.holders()[0]), Name: rand.Text(), Members: rec.holders()}
 	routes := map[string]peer.Route{}
-	for owner, owned := range copies {
-		routes[owner] = peer.Route{Hops: []peer.Hop{{Node: r.directory.Find(owner), Copies: owned}}, Meeting: meeting}
+	for _, hop := range r.hopsFor(sources) {
+		routes[hop.Node.Name] = peer.Route{Hops: []peer.Hop{hop}, Meeting: meeting}
 	}
 	rec, err = r.records.save(ctx, rec)
 	return rec, routes, err
