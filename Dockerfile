@@ -6,7 +6,7 @@ COPY go.mod go.sum ./
 RUN go mod download
 COPY . .
 RUN CGO_ENABLED=0 GOARCH=$TARGETARCH go build -trimpath \
-    -ldflags "-s -w -X github.com/faultcsi/faultcsi/internal/version.Version=$VERSION" -o /faultcsi ./cmd/faultcsi
+    -ldflags "-s -w -X github.com/faultcsi/faultcsi/internal/names.Version=$VERSION" -o /faultcsi ./cmd/faultcsi
 
 # Bookworm's mkfs programs choose no filesystem feature that the oldest supported kernel lacks.
 FROM --platform=$TARGETPLATFORM docker.io/library/debian:bookworm-slim

@@ -2,7 +2,7 @@
 # dist.sh VERSION builds the release archives and their checksums in dist/.
 set -eu
 version=$1
-ldflags="-s -w -X github.com/faultcsi/faultcsi/internal/version.Version=$version"
+ldflags="-s -w -X github.com/faultcsi/faultcsi/internal/names.Version=$version"
 
 rm -rf dist
 for os in linux darwin; do

@@ -8,13 +8,13 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 
-	"github.com/faultcsi/faultcsi/internal/volume"
+	"github.com/faultcsi/faultcsi/internal/storage"
 )
 
 func init() { commands = append(commands, newCleanupCommand) }
 
 func newCleanupCommand(*genericclioptions.ConfigFlags) *cobra.Command {
-	config := volume.Config{Node: "this machine"}
+	config := storage.Config{Node: "this machine"}
 	cmd := &cobra.Command{
 		Use:   "cleanup --data-dir DIR",
 		Short: "Free the mounts and loop devices that a killed node left on this machine",
@@ -26,7 +26,7 @@ func newCleanupCommand(*genericclioptions.ConfigFlags) *cobra.Command {
 			if _, err := os.Stat(filepath.Join(config.Dir, "volumes")); err != nil {
 				return fmt.Errorf("%s is not a faultcsi data directory: %w", config.Dir, err)
 			}
-			store, err := volume.Open(config)
+			store, err := storage.Open(config)
 			if err != nil {
 				return err
 			}

@@ -11,7 +11,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/faultcsi/faultcsi/internal/seeded"
+	"github.com/faultcsi/faultcsi/internal/testing/seeded"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 

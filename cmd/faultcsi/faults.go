@@ -76,7 +76,7 @@ type optionEntry struct {
 
 func newCatalogueEntry(f *faults.Fault) catalogueEntry {
 	entry := catalogueEntry{
-		Name: f.Name, Group: f.Group.String(), Summary: f.Summary,
+		Name: f.Name, Group: f.Section.String(), Summary: f.Summary,
 		ShowsIn: f.Symptom.Where, Message: f.Symptom.Text, Heals: f.Heals, Destructive: f.Destructive,
 	}
 	for _, o := range f.Options {
@@ -87,10 +87,10 @@ func newCatalogueEntry(f *faults.Fault) catalogueEntry {
 
 func catalogueText() string {
 	var text strings.Builder
-	group := faults.Group(-1)
+	group := faults.Section(-1)
 	for _, fault := range faults.All() {
-		if fault.Group != group {
-			group = fault.Group
+		if fault.Section != group {
+			group = fault.Section
 			fmt.Fprintf(&text, "\n%s\n", group)
 		}
 		fmt.Fprintf(&text, "  %-23s %s\n", fault.Name, fault.Summary)

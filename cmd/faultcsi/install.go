@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 
-	"github.com/faultcsi/faultcsi/internal/install"
+	"github.com/faultcsi/faultcsi/internal/cli/install"
 )
 
 func init() { commands = append(commands, newInstallCommand) }

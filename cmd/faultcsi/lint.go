@@ -14,7 +14,7 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 
-	"github.com/faultcsi/faultcsi/internal/lint"
+	"github.com/faultcsi/faultcsi/internal/cli/lint"
 )
 
 func init() { commands = append(commands, newLintCommand) }

@@ -16,7 +16,7 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 
-	"github.com/faultcsi/faultcsi/internal/version"
+	"github.com/faultcsi/faultcsi/internal/names"
 )
 
 // commands holds the subcommands that this system has. Each file adds its own.
@@ -45,7 +45,7 @@ func newRootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "faultcsi",
 		Short:         "A CSI driver whose volumes fail on request",
-		Version:       version.Version,
+		Version:       names.Version,
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}

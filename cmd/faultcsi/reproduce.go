@@ -14,8 +14,8 @@ import (
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/client-go/rest"
 
-	"github.com/faultcsi/faultcsi/internal/reproduce"
-	"github.com/faultcsi/faultcsi/internal/sandbox"
+	"github.com/faultcsi/faultcsi/internal/cli/reproduce"
+	"github.com/faultcsi/faultcsi/internal/cli/sandbox"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
@@ -82,7 +82,7 @@ func chooseExamples(names []string, all bool) ([]*reproduce.Example, error) {
 	}
 	if len(names) == 0 {
 		for _, fault := range faults.All() {
-			if all || fault.Group == faults.Founding {
+			if all || fault.Section == faults.MountReports {
 				names = append(names, fault.Name)
 			}
 		}

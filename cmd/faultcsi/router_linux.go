@@ -5,7 +5,7 @@ import (
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/client-go/rest"
 
-	"github.com/faultcsi/faultcsi/internal/router"
+	"github.com/faultcsi/faultcsi/internal/cluster/router"
 )
 
 func init() { commands = append(commands, newRouterCommand) }

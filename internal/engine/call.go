@@ -13,8 +13,8 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/faultcsi/faultcsi/internal/journal"
-	"github.com/faultcsi/faultcsi/internal/volume"
+	"github.com/faultcsi/faultcsi/internal/storage"
+	"github.com/faultcsi/faultcsi/internal/storage/journal"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
@@ -27,7 +27,7 @@ type call struct {
 	request proto.Message
 	rpc     faults.RPC
 	work    Work
-	ids     []volume.ID
+	ids     []storage.ID
 	// subjects are those of ids that this node has.
 	subjects []*subject
 	// locked says that the rules and the work run under the locks of ids.
@@ -148,8 +148,8 @@ func (c *call) meet(l link) *faults.Call {
 	if !l.subject.usable(l.run, claim, time.Now()) {
 		return nil
 	}
-	met := &faults.Call{Scene: l.subject.scene(l.run), RPC: c.rpc, Request: c.request}
-	met.Volume = faultVolume{owner.volume}
+	met := &faults.Call{Env: l.subject.scene(l.run), RPC: c.rpc, Request: c.request}
+	met.Volume = rolesOf(owner.volume)
 	return met
 }
 
@@ -165,7 +165,7 @@ func (c *call) fires(l link, met *faults.Call, waits bool) bool {
 	if !l.subject.chance(l.run, journal.SurvivesPowerLoss) {
 		return false
 	}
-	met.Since, met.Luck = l.run.FirstFired, l.run.Luck()
+	met.FirstFired, met.Random = l.run.FirstFired, l.run.Random()
 	c.fired, c.culprit = append(c.fired, l.run.Text), l
 	if waits {
 		l.run.blocking++
@@ -178,7 +178,7 @@ func (c *call) fires(l link, met *faults.Call, waits bool) bool {
 func (c *call) wait(ctx context.Context) error {
 	for _, l := range c.links() {
 		hooks := l.run.rule.Fault.Call
-		if hooks.Wait == nil {
+		if hooks.Wait == nil && hooks.Refuse == nil {
 			continue
 		}
 		if met := c.meet(l); met != nil && c.isChance(l, met) {
@@ -195,7 +195,7 @@ func (c *call) wait(ctx context.Context) error {
 
 func (c *call) waitFor(ctx context.Context, l link, met *faults.Call) error {
 	hooks := l.run.rule.Fault.Call
-	if hooks.HoldsLock {
+	if hooks.BlocksOthers {
 		release, err := c.engine.Store.Claim(l.subject.id())
 		if err != nil {
 			return err
@@ -205,7 +205,11 @@ func (c *call) waitFor(ctx context.Context, l link, met *faults.Call) error {
 	if !c.fires(l, met, true) {
 		return nil
 	}
-	err := hooks.Wait(ctx, met)
+	wait := hooks.Wait
+	if wait == nil {
+		wait = hooks.Refuse
+	}
+	err := wait(ctx, met)
 	l.subject.mu.Lock()
 	l.run.blocking--
 	l.subject.wake(0)
@@ -230,7 +234,7 @@ func (c *call) answerLocked(ctx context.Context) (proto.Message, error) {
 	for _, id := range c.ids {
 		// A snapshot does not change its volume, so it neither is turned away
 		// nor turns others away: it only takes its turn.
-		if !c.rpc.OfSnapshots() {
+		if !c.rpc.Facts().OfSnapshots {
 			release, err := store.Claim(id)
 			if err != nil {
 				return nil, err
@@ -266,7 +270,7 @@ func (c *call) answerLocked(ctx context.Context) (proto.Message, error) {
 			err = cmp.Or(err, failure) // A false OK that is not on record could never heal.
 		}
 	}
-	if c.rpc == faults.NodeExpandVolume && errors.Is(err, volume.ErrWrongState) {
+	if c.rpc == faults.NodeExpandVolume && errors.Is(err, storage.ErrWrongState) {
 		// Kubelet takes this error to mean "try later", and shows it to no one.
 		c.engine.Cluster.Warn(s.ref(), "FileSystemResizeDeferred", err.Error())
 	}
@@ -301,6 +305,13 @@ func (c *call) through(links []link) Work {
 		if also := hooks.Also[c.rpc]; also != nil {
 			c.culprit = l
 			return also(ctx, met)
+		}
+		if hooks.Edit != nil && c.isChance(l, met) {
+			response, err := next(ctx)
+			if err == nil && c.fires(l, met, false) {
+				hooks.Edit(met, response)
+			}
+			return response, err
 		}
 		if hooks.Strike == nil || !c.isChance(l, met) {
 			return next(ctx)

@@ -4,7 +4,7 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/faultcsi/faultcsi/internal/volume"
+	"github.com/faultcsi/faultcsi/internal/storage"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
@@ -33,7 +33,7 @@ type Observation struct {
 	// claim's for a claim, and the Namespace for a namespace.
 	Ref Ref
 	// Volume is a PersistentVolume's handle.
-	Volume volume.ID
+	Volume storage.ID
 	// Version orders the observations of one object.
 	Version uint64
 	// Setting is nil if the object sets no rules.
@@ -54,7 +54,7 @@ type Cluster interface {
 	Fetch(ctx context.Context, ref Ref) []Observation
 	// Report asks for a status to be written soon. The volume is empty for the
 	// node. Latest gives the status at that time, or false if there is none.
-	Report(id volume.ID, latest func() (Report, bool))
+	Report(id storage.ID, latest func() (Report, bool))
 	// Warn records a Warning event on a volume's claim.
 	Warn(ref Ref, reason, message string)
 	// For returns what a fault may ask about a volume.
@@ -64,7 +64,7 @@ type Cluster interface {
 type noCluster struct{}
 
 func (noCluster) Fetch(context.Context, Ref) []Observation { return nil }
-func (noCluster) Report(volume.ID, func() (Report, bool))  {}
+func (noCluster) Report(storage.ID, func() (Report, bool)) {}
 func (noCluster) Warn(Ref, string, string)                 {}
 func (noCluster) For(Ref) faults.Cluster                   { return noCluster{} }
 func (noCluster) MarkFailed(context.Context, error) error  { return nil }

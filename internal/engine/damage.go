@@ -4,18 +4,18 @@ import (
 	"context"
 	"time"
 
-	"github.com/faultcsi/faultcsi/internal/journal"
+	"github.com/faultcsi/faultcsi/internal/storage/journal"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
 // meets reports whether the volume is set up as far as a fault's Damage needs.
 func (s *subject) meets(fault *faults.Fault) bool {
-	switch fault.Damage.Needs {
-	case faults.NeedsStaged:
+	switch fault.Damage.While {
+	case faults.WhileStaged:
 		return s.volume.Staged()
-	case faults.NeedsPublished:
-		return len(s.volume.State().Targets) > 0 && (fault.Group != faults.FileLayer || s.volume.Layered())
-	case faults.NeedsNothing:
+	case faults.WhilePublished:
+		return len(s.volume.State().Targets) > 0 && (!fault.Needs.FileLayer || s.volume.Layered())
+	case faults.Always:
 	}
 	return true
 }
@@ -39,7 +39,7 @@ func (s *subject) damage(ctx context.Context, r *run) {
 	}
 	if !struck {
 		if damage.Blocked != nil {
-			if err := damage.Blocked(s.sceneNow(r)); err != nil {
+			if err := damage.Blocked(ctx, s.sceneNow(r)); err != nil {
 				s.noteObstacle(r, err)
 				return
 			}

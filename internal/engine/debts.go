@@ -13,7 +13,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/faultcsi/faultcsi/internal/names"
-	"github.com/faultcsi/faultcsi/internal/volume"
+	"github.com/faultcsi/faultcsi/internal/storage"
 	"github.com/faultcsi/faultcsi/pkg/driver"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
@@ -118,7 +118,7 @@ func (s *subject) pay(ctx context.Context, r *run, d debt) error {
 	var err error
 	if d.Step.Level == growLevel {
 		// The pod that asked may have gone. What cannot grow now does at the next mount.
-		if err = s.volume.GrowFilesystem(ctx); errors.Is(err, volume.ErrWrongState) {
+		if err = s.volume.GrowFilesystem(ctx); errors.Is(err, storage.ErrWrongState) {
 			err = nil
 		}
 	} else {
@@ -170,7 +170,7 @@ func (c *call) account(ctx context.Context, s *subject, wasMounted bool, result 
 				return err
 			}
 		}
-		return culprit.Owe(c.request)
+		return culprit.Defer(c.request)
 	}
 
 	if !s.isMounted(at) {
@@ -190,7 +190,7 @@ func (c *call) account(ctx context.Context, s *subject, wasMounted bool, result 
 	if !blamed {
 		return c.engine.Perform(ctx, unmount) // No rule's healing will.
 	}
-	return culprit.Owe(unmount)
+	return culprit.Defer(unmount)
 }
 
 func (c *call) isForAnotherNode() bool {

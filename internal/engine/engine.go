@@ -17,15 +17,15 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/faultcsi/faultcsi/internal/journal"
-	"github.com/faultcsi/faultcsi/internal/volume"
+	"github.com/faultcsi/faultcsi/internal/storage"
+	"github.com/faultcsi/faultcsi/internal/storage/journal"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
 // Config is what an Engine works with.
 type Config struct {
-	Store *volume.Store
-	Host  faults.Host
+	Store *storage.Store
+	Host  faults.Node
 	// Cluster is nil when the driver runs with no Kubernetes.
 	Cluster Cluster
 	// Perform does a request's real work, with no fault and no locking.
@@ -42,7 +42,7 @@ type Engine struct {
 	node       *subject
 
 	mu      sync.Mutex
-	volumes map[volume.ID]*subject
+	volumes map[storage.ID]*subject
 }
 
 // New loads the rules that were in force when the driver last ran.
@@ -50,7 +50,7 @@ func New(ctx context.Context, config Config) *Engine {
 	if config.Cluster == nil {
 		config.Cluster = noCluster{}
 	}
-	e := &Engine{Config: config, background: ctx, volumes: map[volume.ID]*subject{}}
+	e := &Engine{Config: config, background: ctx, volumes: map[storage.ID]*subject{}}
 	e.node = e.loadNode()
 	return e
 }
@@ -78,7 +78,7 @@ func (e *Engine) loadNode() *subject {
 }
 
 // Sync tells the engine that a volume has entered or left the store.
-func (e *Engine) Sync(id volume.ID) {
+func (e *Engine) Sync(id storage.ID) {
 	if s, err := e.subject(id); err == nil {
 		s.schedule(0)
 	}
@@ -86,7 +86,7 @@ func (e *Engine) Sync(id volume.ID) {
 
 // subject returns the rules of a volume that is in the store, and forgets those
 // of one that is not.
-func (e *Engine) subject(id volume.ID) (*subject, error) {
+func (e *Engine) subject(id storage.ID) (*subject, error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	v, err := e.Store.Find(id)

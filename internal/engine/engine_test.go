@@ -13,7 +13,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/faultcsi/faultcsi/internal/names"
-	"github.com/faultcsi/faultcsi/internal/volume"
+	"github.com/faultcsi/faultcsi/internal/storage"
 	"github.com/faultcsi/faultcsi/pkg/driver"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
@@ -41,7 +41,7 @@ func newWorld(t *testing.T, classRules string) *world {
 		names.ClaimNamespaceKey: claim.Namespace, names.ClaimKey: claim.Claim,
 	}}
 	if _, _, err := w.engine.Handle(t.Context(), request, func(ctx context.Context) (proto.Message, error) {
-		_, err := w.engine.Store.Create(ctx, volume.Spec{Name: request.GetName(), Access: volume.Access{Block: true}})
+		_, err := w.engine.Store.Create(ctx, storage.Spec{Name: request.GetName(), Access: storage.Access{Block: true}})
 		return nil, err
 	}); err != nil {
 		t.Fatal(err)
@@ -62,7 +62,7 @@ func (w *world) restart(dir string) {
 	if w.engine != nil {
 		w.stop()
 	}
-	store, err := volume.Open(volume.Config{Dir: dir, Node: "node1"})
+	store, err := storage.Open(storage.Config{Dir: dir, Node: "node1"})
 	if err != nil {
 		w.t.Fatal(err)
 	}
@@ -87,7 +87,7 @@ func (w *world) put(source faults.Source, ref Ref, text string) Observation {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.version++
-	o := Observation{Source: source, Ref: ref, Volume: volume.IDFor(claim.PersistentVolume), Version: w.version}
+	o := Observation{Source: source, Ref: ref, Volume: storage.IDFor(claim.PersistentVolume), Version: w.version}
 	if text != "" {
 		o.Setting = &Setting{Text: text}
 	}
@@ -111,7 +111,7 @@ func says(message string) string { return "error rpc=DeleteVolume message=" + me
 // wantDelete checks which rule, by its message, answers a DeleteVolume.
 func (w *world) wantDelete(message string) {
 	w.t.Helper()
-	if got := w.call(&csi.DeleteVolumeRequest{VolumeId: string(volume.IDFor(claim.PersistentVolume))}); got.Message() != message {
+	if got := w.call(&csi.DeleteVolumeRequest{VolumeId: string(storage.IDFor(claim.PersistentVolume))}); got.Message() != message {
 		w.t.Fatalf("got %v, want %q", got, message)
 	}
 }
@@ -159,7 +159,7 @@ func TestADeletedClaimsRulesStayUntilTheVolumeSaysNone(t *testing.T) {
 }
 
 func TestInvalidRulesBlockSetUpAndHealNothing(t *testing.T) {
-	id := string(volume.IDFor(claim.PersistentVolume))
+	id := string(storage.IDFor(claim.PersistentVolume))
 	for _, source := range []faults.Source{faults.FromClaim, faults.FromNode} {
 		w := newWorld(t, "")
 		w.put(faults.FromClaim, claim, says("valid"))

@@ -6,9 +6,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/faultcsi/faultcsi/internal/fusefs"
-	"github.com/faultcsi/faultcsi/internal/journal"
-	"github.com/faultcsi/faultcsi/internal/volume"
+	"github.com/faultcsi/faultcsi/internal/layers/fusefs"
+	"github.com/faultcsi/faultcsi/internal/storage"
+	"github.com/faultcsi/faultcsi/internal/storage/journal"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
@@ -16,23 +16,23 @@ import (
 func (s *subject) layerRuns() []*run {
 	now := time.Now()
 	return slices.DeleteFunc(slices.Clone(s.notes.Runs), func(r *run) bool {
-		return r.rule.Fault.Group != faults.FileLayer || !s.usable(r, s.notes.Ref.Claim, now)
+		return !r.rule.Fault.Needs.FileLayer || !s.usable(r, s.notes.Ref.Claim, now)
 	})
 }
 
 // chooseLayer decides whether the next pod gets the file layer. The caller holds
 // the volume's lock.
 func (s *subject) chooseLayer() {
-	var mount volume.LayerMounter
+	var mount storage.LayerMounter
 	if s.holds(func() bool { return s.notes.AlwaysLayer || len(s.layerRuns()) > 0 }) {
-		mount = func(backing, mountPoint string) (volume.Layer, error) { return fusefs.Mount(backing, mountPoint) }
+		mount = func(backing, mountPoint string) (storage.Layer, error) { return fusefs.Mount(backing, mountPoint) }
 	}
 	s.volume.UseLayer(mount)
 }
 
 // layerObstacle says why a rule cannot reach the running pod.
 func (s *subject) layerObstacle(r *run) error {
-	if s.volume == nil || r.rule.Fault.Group != faults.FileLayer || len(s.volume.State().Targets) == 0 || r.hasLeftovers() {
+	if s.volume == nil || !r.rule.Fault.Needs.FileLayer || len(s.volume.State().Targets) == 0 || r.hasLeftovers() {
 		return nil
 	}
 	if !s.volume.Layered() {
@@ -113,16 +113,17 @@ func (h layerHook) File(ctx context.Context, request faults.FileRequest) (effect
 		if !hooks.When(r.rule, request) {
 			continue
 		}
+		began := time.Now()
 		scene, fired := h.subject.beginStrike(r)
 		if !fired {
 			continue
 		}
-		hooks.Strike(ctx, scene, request, &effect)
+		hooks.Strike(ctx, faults.FileFiring{Firing: scene.Firing, Pace: &r.pace, Began: began}, request, &effect)
 		if tear := effect.Tear; tear != nil {
 			effect.Tear = func() {
 				defer h.subject.endStrike(r)
-				h.subject.logFailure("storing the rules", scene.Ledger.Record(faults.Mark{}))
-				tear()
+				h.subject.logFailure("storing the rules", scene.UndoLog.Record(faults.UndoRecord{}))
+				h.subject.logFailure("cutting the power", hooks.Finish(ctx, scene))
 			}
 			break
 		}
@@ -139,8 +140,7 @@ func (h layerHook) Watches(request faults.FileRequest) bool {
 }
 
 // beginStrike gives a rule its chance. Until endStrike, it counts as in force.
-func (s *subject) beginStrike(r *run) (scene faults.Scene, fired bool) {
-	began := time.Now()
+func (s *subject) beginStrike(r *run) (scene faults.Env, fired bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !s.chance(r, journal.SurvivesKill) {
@@ -148,7 +148,6 @@ func (s *subject) beginStrike(r *run) (scene faults.Scene, fired bool) {
 	}
 	r.blocking++
 	scene = s.scene(r)
-	scene.Began = began
 	return scene, true
 }
 

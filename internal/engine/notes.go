@@ -8,8 +8,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/faultcsi/faultcsi/internal/journal"
-	"github.com/faultcsi/faultcsi/internal/volume"
+	"github.com/faultcsi/faultcsi/internal/storage"
+	"github.com/faultcsi/faultcsi/internal/storage/journal"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
@@ -58,7 +58,7 @@ func decodeNotes(data json.RawMessage) (n notes, err error) {
 	return n, err
 }
 
-func (e *Engine) loadVolume(v *volume.Volume) (*subject, error) {
+func (e *Engine) loadVolume(v *storage.Volume) (*subject, error) {
 	stored, err := decodeNotes(v.State().Notes)
 	if err != nil {
 		return nil, status.Error(codes.DataLoss, fmt.Sprintf("the stored rules of volume %s cannot be read: %v", v.ID(), err))

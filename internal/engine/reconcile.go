@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/faultcsi/faultcsi/internal/journal"
-	"github.com/faultcsi/faultcsi/internal/volume"
+	"github.com/faultcsi/faultcsi/internal/storage"
+	"github.com/faultcsi/faultcsi/internal/storage/journal"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
@@ -161,7 +161,7 @@ func (s *subject) undo(ctx context.Context, runs []*run, ended func(*run) bool) 
 		for _, m := range marks {
 			var err error
 			if undo := r.rule.Fault.Undo; undo != nil {
-				err = undo(ctx, scene, m.Mark)
+				err = undo(ctx, scene, m.UndoRecord)
 			}
 			if err == nil {
 				err = s.edit(func() bool { s.dropMark(r, m); return true })
@@ -203,7 +203,7 @@ func (s *subject) noteObstacle(r *run, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	r.met = err
-	if !errors.Is(err, faults.ErrAwaitingRemount) && !errors.Is(err, volume.ErrNotFound) {
+	if !errors.Is(err, faults.ErrAwaitingRemount) && !errors.Is(err, storage.ErrNotFound) {
 		s.wake(retryInterval)
 	}
 }

@@ -36,7 +36,7 @@ type run struct {
 }
 
 type mark struct {
-	faults.Mark
+	faults.UndoRecord
 	// Applied says that a Damage is in force, and Continues that Apply is due
 	// to run again all the same.
 	Applied   bool `json:"applied,omitempty"`
@@ -54,7 +54,7 @@ func (r *run) revive() error {
 		return err
 	}
 	r.rule, r.healed = rule, make(chan struct{})
-	if damage := r.rule.Fault.Damage; damage != nil && damage.Volatile {
+	if damage := r.rule.Fault.Damage; damage != nil && r.rule.Fault.Redo != nil {
 		for _, m := range r.Marks {
 			m.Applied = false
 		}

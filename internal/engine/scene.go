@@ -5,30 +5,30 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/faultcsi/faultcsi/internal/volume"
+	"github.com/faultcsi/faultcsi/internal/storage"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
 // scene returns what a rule's hooks work with. The caller holds the mutex.
-func (s *subject) scene(r *run) faults.Scene {
-	scene := faults.Scene{
-		Rule: r.rule, Host: s.engine.Host, Cluster: s.engine.Cluster.For(s.notes.Ref), Ledger: ledger{s, r},
-		Since: r.FirstFired, Luck: r.Luck(), Healed: r.healed, Pace: &r.pace,
+func (s *subject) scene(r *run) faults.Env {
+	scene := faults.Env{
+		Node: s.engine.Host, Cluster: s.engine.Cluster.For(s.notes.Ref), UndoLog: ledger{s, r},
+		Firing: faults.Firing{Rule: r.rule, FirstFired: r.FirstFired, Random: r.Random(), Healed: r.healed},
 	}
 	if s.volume != nil {
-		scene.Volume = faultVolume{s.volume}
+		scene.Volume = rolesOf(s.volume)
 	}
 	return scene
 }
 
-func (s *subject) sceneNow(r *run) faults.Scene {
+func (s *subject) sceneNow(r *run) faults.Env {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.scene(r)
 }
 
 // faultVolume is a volume as faults see it.
-type faultVolume struct{ *volume.Volume }
+type faultVolume struct{ *storage.Volume }
 
 func (v faultVolume) Shape() faults.Shape {
 	state := v.State()
@@ -55,28 +55,28 @@ type ledger struct {
 	run     *run
 }
 
-func (l ledger) Record(m faults.Mark) error {
+func (l ledger) Record(m faults.UndoRecord) error {
 	return l.subject.edit(func() bool {
 		if existing := l.run.mark(m.Target); existing != nil {
-			existing.Mark = m
+			existing.UndoRecord = m
 		} else {
-			l.run.Marks = append(l.run.Marks, &mark{Mark: m})
+			l.run.Marks = append(l.run.Marks, &mark{UndoRecord: m})
 		}
 		l.keep()
 		return true
 	})
 }
 
-func (l ledger) Mark(target string) (faults.Mark, bool) {
+func (l ledger) Lookup(target string) (faults.UndoRecord, bool) {
 	l.subject.mu.Lock()
 	defer l.subject.mu.Unlock()
 	if m := l.run.mark(target); m != nil {
-		return m.Mark, true
+		return m.UndoRecord, true
 	}
-	return faults.Mark{}, false
+	return faults.UndoRecord{}, false
 }
 
-func (l ledger) Owe(request proto.Message) error {
+func (l ledger) Defer(request proto.Message) error {
 	owed, err := newDebt(request)
 	if err != nil {
 		return err
@@ -94,4 +94,9 @@ func (l ledger) keep() {
 	if !slices.Contains(l.subject.notes.Runs, l.run) {
 		l.subject.notes.Runs = append(l.subject.notes.Runs, l.run)
 	}
+}
+
+func rolesOf(volume *storage.Volume) faults.Volume {
+	v := faultVolume{volume}
+	return faults.Volume{State: v, Disk: v, Device: v, Mounts: v, Space: v, Files: v, Layer: v}
 }

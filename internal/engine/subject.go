@@ -11,8 +11,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/faultcsi/faultcsi/internal/journal"
-	"github.com/faultcsi/faultcsi/internal/volume"
+	"github.com/faultcsi/faultcsi/internal/storage"
+	"github.com/faultcsi/faultcsi/internal/storage/journal"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
@@ -20,7 +20,7 @@ import (
 type subject struct {
 	engine *Engine
 	// volume is nil for the node.
-	volume *volume.Volume
+	volume *storage.Volume
 	store  func(notes, journal.Durability) error
 
 	// mu guards the rest. It is never held while a fault's hook runs.
@@ -60,7 +60,7 @@ func (s *subject) close() {
 	}
 }
 
-func (s *subject) id() volume.ID {
+func (s *subject) id() storage.ID {
 	if s.volume == nil {
 		return ""
 	}
@@ -99,7 +99,7 @@ func (s *subject) holds(condition func() bool) bool {
 // save stores the notes. The caller holds the mutex.
 func (s *subject) save(durability journal.Durability) error {
 	s.report()
-	if err := s.store(s.notes, durability); !errors.Is(err, volume.ErrNotFound) {
+	if err := s.store(s.notes, durability); !errors.Is(err, storage.ErrNotFound) {
 		return err
 	}
 	return nil // The volume has been deleted, and its rules with it.

@@ -14,7 +14,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/faultcsi/faultcsi/internal/names"
-	"github.com/faultcsi/faultcsi/internal/volume"
+	"github.com/faultcsi/faultcsi/internal/storage"
 	"github.com/faultcsi/faultcsi/pkg/driver"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
@@ -24,11 +24,11 @@ import (
 const VolumeHeader = "faultcsi-volume"
 
 // VolumesOf returns the volumes that a call is about, in order.
-func (e *Engine) VolumesOf(ctx context.Context, request proto.Message) []volume.ID {
-	var ids []volume.ID
+func (e *Engine) VolumesOf(ctx context.Context, request proto.Message) []storage.ID {
+	var ids []storage.ID
 	named := metadata.ValueFromIncomingContext(ctx, VolumeHeader)
 	if name, _ := newVolume(request); name != "" {
-		return []volume.ID{volume.IDFor(name)}
+		return []storage.ID{storage.IDFor(name)}
 	}
 	switch r := request.(type) {
 	case interface{ GetVolumeId() string }:
@@ -38,18 +38,18 @@ func (e *Engine) VolumesOf(ctx context.Context, request proto.Message) []volume.
 	case interface{ GetSourceVolumeId() string }:
 		named = append(named, r.GetSourceVolumeId())
 	case interface{ GetGroupSnapshotId() string }:
-		for _, member := range e.Store.Group(volume.GroupID(r.GetGroupSnapshotId())) {
+		for _, member := range e.Store.Group(storage.GroupID(r.GetGroupSnapshotId())) {
 			ids = append(ids, member.Source)
 		}
 	}
 	if r, ok := request.(interface{ GetSnapshotId() string }); ok {
-		if snapshot, err := e.Store.Snapshot(volume.SnapshotID(r.GetSnapshotId())); err == nil {
+		if snapshot, err := e.Store.Snapshot(storage.SnapshotID(r.GetSnapshotId())); err == nil {
 			ids = append(ids, snapshot.Source)
 		}
 	}
 	for _, id := range named {
 		if id != "" {
-			ids = append(ids, volume.ParseID(id))
+			ids = append(ids, storage.ParseID(id))
 		}
 	}
 	slices.Sort(ids)
@@ -57,7 +57,7 @@ func (e *Engine) VolumesOf(ctx context.Context, request proto.Message) []volume.
 }
 
 // NameOf returns the name of a call's volume, which is its PersistentVolume's.
-func (e *Engine) NameOf(id volume.ID, request proto.Message) string {
+func (e *Engine) NameOf(id storage.ID, request proto.Message) string {
 	if s, err := e.subject(id); err == nil {
 		return cmp.Or(s.ref().PersistentVolume, s.volume.State().Name)
 	}
@@ -75,7 +75,7 @@ func newVolume(request proto.Message) (name string, parameters map[string]string
 		return r.GetName(), parameters
 	case *csi.NodePublishVolumeRequest:
 		if driver.IsInline(r) {
-			return volume.InlineName(r.GetVolumeId()), r.GetVolumeContext()
+			return storage.InlineName(r.GetVolumeId()), r.GetVolumeContext()
 		}
 	}
 	return "", nil
@@ -91,7 +91,7 @@ func (c *call) findSubjects() error {
 	}
 	for _, id := range c.ids {
 		s, err := c.engine.subject(id)
-		if errors.Is(err, volume.ErrNotFound) {
+		if errors.Is(err, storage.ErrNotFound) {
 			continue
 		}
 		if err != nil {

@@ -47,3 +47,7 @@ const VolumePrefix = "pvc-"
 func HasDriver(node *storagev1.CSINode) bool {
 	return slices.ContainsFunc(node.Spec.Drivers, func(d storagev1.CSINodeDriver) bool { return d.Name == faults.DriverName })
 }
+
+// Version is the release that this program was built from, and the tag of the
+// driver's image. Release builds set it with -X.
+var Version = "dev"

@@ -6,7 +6,7 @@ import (
 	csimetrics "github.com/kubernetes-csi/csi-lib-utils/metrics"
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/faultcsi/faultcsi/internal/monitor"
+	"github.com/faultcsi/faultcsi/internal/listen"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
@@ -56,5 +56,5 @@ func (m *metrics) Collect(samples chan<- prometheus.Metric) {
 func (m *metrics) handler() http.Handler {
 	own := prometheus.NewRegistry()
 	own.MustRegister(m, m.fired)
-	return monitor.Handler(m.GetRegistry(), own)
+	return listen.Monitor(m.GetRegistry(), own)
 }

@@ -15,18 +15,17 @@ import (
 	"google.golang.org/grpc"
 	"k8s.io/client-go/rest"
 
+	"github.com/faultcsi/faultcsi/internal/cluster/kube"
 	"github.com/faultcsi/faultcsi/internal/engine"
-	"github.com/faultcsi/faultcsi/internal/kube"
-	"github.com/faultcsi/faultcsi/internal/monitor"
-	"github.com/faultcsi/faultcsi/internal/socket"
+	"github.com/faultcsi/faultcsi/internal/listen"
+	"github.com/faultcsi/faultcsi/internal/storage"
 	"github.com/faultcsi/faultcsi/internal/trace"
-	"github.com/faultcsi/faultcsi/internal/volume"
 	"github.com/faultcsi/faultcsi/pkg/driver"
 )
 
 // Config is the flags of `faultcsi serve`.
 type Config struct {
-	volume.Config
+	storage.Config
 	Endpoint string
 	// Kubernetes is nil when the driver runs with no cluster.
 	Kubernetes *rest.Config
@@ -40,7 +39,7 @@ type Config struct {
 
 // Node is the driver of one node.
 type Node struct {
-	Store  *volume.Store
+	Store  *storage.Store
 	Engine *engine.Engine
 
 	config    Config
@@ -61,13 +60,13 @@ type Node struct {
 func New(ctx context.Context, config Config) (*Node, error) {
 	n := &Node{config: config}
 	var err error
-	if n.socket, err = socket.Path(config.Endpoint); err != nil {
+	if n.socket, err = listen.SocketPath(config.Endpoint); err != nil {
 		return nil, err
 	}
-	if err := volume.CheckKernel(); err != nil {
+	if err := storage.CheckKernel(); err != nil {
 		return nil, err
 	}
-	if n.Store, err = volume.Open(config.Config); err != nil {
+	if n.Store, err = storage.Open(config.Config); err != nil {
 		return nil, err
 	}
 	for id, err := range n.Store.Unreadable() {
@@ -106,10 +105,10 @@ func (n *Node) Run(ctx context.Context) error {
 	}
 	if n.cluster != nil {
 		go func() { fail(n.cluster.Run(ctx, n.Engine.Observe)) }()
-		go func() { fail(monitor.Serve(trace.Address, n.history)) }()
+		go func() { fail(listen.HTTP(trace.Address, n.history)) }()
 	}
 	if n.config.HTTPAddress != "" {
-		go func() { fail(monitor.Serve(n.config.HTTPAddress, n.metrics.handler())) }()
+		go func() { fail(listen.HTTP(n.config.HTTPAddress, n.metrics.handler())) }()
 	}
 	if n.config.PeerAddress != "" {
 		go func() { fail(n.servePeerPort(ctx)) }()
@@ -130,7 +129,7 @@ func (n *Node) switchParts(change func()) error {
 	change()
 	switch serving := n.started && !n.down; {
 	case serving && n.server == nil:
-		listener, err := socket.Listen(n.socket)
+		listener, err := listen.Socket(n.socket)
 		if err != nil {
 			return fmt.Errorf("listening on the endpoint: %w", err)
 		}

@@ -7,7 +7,7 @@ import (
 
 	"k8s.io/client-go/kubernetes"
 
-	"github.com/faultcsi/faultcsi/internal/peer"
+	"github.com/faultcsi/faultcsi/internal/cluster/peer"
 )
 
 // ServePeers serves the router and other nodes until ctx ends.

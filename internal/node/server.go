@@ -11,9 +11,11 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"github.com/kubernetes-csi/csi-lib-utils/protosanitizer"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/faultcsi/faultcsi/internal/engine"
 	"github.com/faultcsi/faultcsi/internal/trace"
 	"github.com/faultcsi/faultcsi/pkg/driver"
 	"github.com/faultcsi/faultcsi/pkg/faults"
@@ -34,10 +36,34 @@ func (n *Node) NewServer(outer, inner grpc.UnaryServerInterceptor, options ...gr
 
 var callCount atomic.Uint64
 
-func (n *Node) intercept(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+func (n *Node) intercept(ctx context.Context, req any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
 	request, ok := req.(proto.Message)
 	if !ok || proto.MessageName(request).Parent() != "csi.v1" {
 		return handler(ctx, req)
+	}
+	return n.Handle(ctx, driver.Call{Request: request, Work: func(ctx context.Context) (proto.Message, error) {
+		response, err := handler(ctx, req)
+		message, _ := response.(proto.Message)
+		return message, err
+	}})
+}
+
+// Handle takes a CSI call through validation, the log and the faults, to its work.
+func (n *Node) Handle(ctx context.Context, call driver.Call) (proto.Message, error) {
+	request := call.Request
+	if call.Forwarded || call.BeforeLock != nil {
+		sharing := engine.Sharing{PassesOn: call.Forwarded}
+		if call.BeforeLock != nil {
+			sharing.AwaitTurn = func() error { return call.BeforeLock(ctx) }
+		}
+		ctx = engine.WithSharing(ctx, sharing)
+	}
+	if len(call.Volumes) > 0 {
+		md := metadata.MD{}
+		for _, id := range call.Volumes {
+			md.Append(engine.VolumeHeader, string(id))
+		}
+		ctx = metadata.NewIncomingContext(ctx, md)
 	}
 	err := driver.Check(request)
 	calls := n.describe(ctx, request)
@@ -47,16 +73,12 @@ func (n *Node) intercept(ctx context.Context, req any, info *grpc.UnaryServerInf
 	var response proto.Message
 	var fired []string
 	if err == nil {
-		response, fired, err = n.Engine.Handle(ctx, request, func(ctx context.Context) (proto.Message, error) {
-			response, err := handler(ctx, req)
-			message, _ := response.(proto.Message)
-			return message, err
-		})
+		response, fired, err = n.Engine.Handle(ctx, request, call.Work)
 	}
 	err = driver.Status(err)
 
 	took, result := time.Since(start), status.Convert(err)
-	n.metrics.RecordMetrics(info.FullMethod, err, took)
+	n.metrics.RecordMetrics(faults.RPCOf(request).Method(), err, took)
 	for i := range calls {
 		c := &calls[i]
 		c.Finished, c.Duration, c.Code, c.Message, c.Rules = true, took, result.Code(), result.Message(), fired

@@ -10,14 +10,14 @@ import (
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/faultcsi/faultcsi/internal/names"
-	"github.com/faultcsi/faultcsi/internal/volume"
+	"github.com/faultcsi/faultcsi/internal/storage"
 )
 
-func (d *Driver) volume(request interface{ GetVolumeId() string }) (*volume.Volume, error) {
-	return d.store.Get(volume.ParseID(request.GetVolumeId()))
+func (d *Driver) volume(request interface{ GetVolumeId() string }) (*storage.Volume, error) {
+	return d.store.Get(storage.ParseID(request.GetVolumeId()))
 }
 
-func describe(v *volume.Volume) *csi.Volume {
+func describe(v *storage.Volume) *csi.Volume {
 	state := v.State()
 	described := &csi.Volume{VolumeId: string(v.ID()), CapacityBytes: state.Size}
 	switch source := state.Source; {
@@ -48,7 +48,7 @@ func (d *Driver) CreateVolume(ctx context.Context, r *csi.CreateVolumeRequest) (
 
 // DeleteVolume implements csi.ControllerServer.
 func (d *Driver) DeleteVolume(_ context.Context, r *csi.DeleteVolumeRequest) (*csi.DeleteVolumeResponse, error) {
-	return &csi.DeleteVolumeResponse{}, d.store.Delete(volume.ParseID(r.GetVolumeId()))
+	return &csi.DeleteVolumeResponse{}, d.store.Delete(storage.ParseID(r.GetVolumeId()))
 }
 
 // ControllerPublishVolume implements csi.ControllerServer.
@@ -81,7 +81,7 @@ func (d *Driver) ControllerUnpublishVolume(_ context.Context, r *csi.ControllerU
 
 // unlessGone makes undoing a step succeed for a volume that no longer exists.
 func unlessGone(err error) error {
-	if errors.Is(err, volume.ErrNotFound) {
+	if errors.Is(err, storage.ErrNotFound) {
 		return nil
 	}
 	return err
@@ -100,7 +100,7 @@ func (d *Driver) ControllerExpandVolume(_ context.Context, r *csi.ControllerExpa
 // ControllerModifyVolume implements csi.ControllerServer. The mutable parameters
 // are all about faults, so whoever runs those keeps them.
 func (d *Driver) ControllerModifyVolume(_ context.Context, r *csi.ControllerModifyVolumeRequest) (*csi.ControllerModifyVolumeResponse, error) {
-	_, err := d.store.Find(volume.ParseID(r.GetVolumeId()))
+	_, err := d.store.Find(storage.ParseID(r.GetVolumeId()))
 	return &csi.ControllerModifyVolumeResponse{}, err
 }
 
@@ -144,7 +144,7 @@ func (d *Driver) GetCapacity(_ context.Context, r *csi.GetCapacityRequest) (*csi
 	room, err := d.store.Room()
 	response := &csi.GetCapacityResponse{AvailableCapacity: room}
 	if room > 0 {
-		response.MaximumVolumeSize = wrapperspb.Int64(volume.MaxSize) // Images are sparse.
+		response.MaximumVolumeSize = wrapperspb.Int64(storage.MaxSize) // Images are sparse.
 	}
 	return response, err
 }

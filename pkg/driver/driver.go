@@ -13,8 +13,7 @@ import (
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/faultcsi/faultcsi/internal/names"
-	"github.com/faultcsi/faultcsi/internal/version"
-	"github.com/faultcsi/faultcsi/internal/volume"
+	"github.com/faultcsi/faultcsi/internal/storage"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
@@ -24,11 +23,11 @@ type Driver struct {
 	csi.UnimplementedControllerServer
 	csi.UnimplementedGroupControllerServer
 	csi.UnimplementedNodeServer
-	store *volume.Store
+	store *storage.Store
 }
 
 // New returns the driver for a store.
-func New(store *volume.Store) *Driver { return &Driver{store: store} }
+func New(store *storage.Store) *Driver { return &Driver{store: store} }
 
 // Identity is the CSI identity service.
 type Identity struct {
@@ -37,7 +36,7 @@ type Identity struct {
 
 // GetPluginInfo implements csi.IdentityServer.
 func (Identity) GetPluginInfo(context.Context, *csi.GetPluginInfoRequest) (*csi.GetPluginInfoResponse, error) {
-	return &csi.GetPluginInfoResponse{Name: faults.DriverName, VendorVersion: version.Version}, nil
+	return &csi.GetPluginInfoResponse{Name: faults.DriverName, VendorVersion: names.Version}, nil
 }
 
 // Probe implements csi.IdentityServer.

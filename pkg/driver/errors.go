@@ -8,21 +8,21 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/faultcsi/faultcsi/internal/volume"
+	"github.com/faultcsi/faultcsi/internal/storage"
 )
 
 var errorCodes = []struct {
 	kind error
 	code codes.Code
 }{
-	{volume.ErrUnreadable, codes.DataLoss},
-	{volume.ErrNotFound, codes.NotFound},
-	{volume.ErrConflict, codes.AlreadyExists},
-	{volume.ErrInvalid, codes.InvalidArgument},
-	{volume.ErrOutOfRange, codes.OutOfRange},
-	{volume.ErrExhausted, codes.ResourceExhausted},
-	{volume.ErrWrongState, codes.FailedPrecondition},
-	{volume.ErrLocked, codes.Aborted},
+	{storage.ErrUnreadable, codes.DataLoss},
+	{storage.ErrNotFound, codes.NotFound},
+	{storage.ErrConflict, codes.AlreadyExists},
+	{storage.ErrInvalid, codes.InvalidArgument},
+	{storage.ErrOutOfRange, codes.OutOfRange},
+	{storage.ErrExhausted, codes.ResourceExhausted},
+	{storage.ErrWrongState, codes.FailedPrecondition},
+	{storage.ErrLocked, codes.Aborted},
 	{syscall.ENOSPC, codes.ResourceExhausted},
 	{syscall.EDQUOT, codes.ResourceExhausted},
 	{syscall.EFBIG, codes.OutOfRange},

@@ -7,11 +7,11 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
-	"github.com/faultcsi/faultcsi/internal/volume"
+	"github.com/faultcsi/faultcsi/internal/storage"
 )
 
 // troubleWith returns what is really wrong with a volume, or nil.
-func troubleWith(v *volume.Volume) *csi.VolumeHealth_VolumeHealthEntry {
+func troubleWith(v *storage.Volume) *csi.VolumeHealth_VolumeHealthEntry {
 	switch {
 	case v.Missing():
 		return &csi.VolumeHealth_VolumeHealthEntry{
@@ -30,7 +30,7 @@ func troubleWith(v *volume.Volume) *csi.VolumeHealth_VolumeHealthEntry {
 	return nil
 }
 
-func healthOf(id string, v *volume.Volume) *csi.VolumeHealth {
+func healthOf(id string, v *storage.Volume) *csi.VolumeHealth {
 	health := &csi.VolumeHealth{VolumeId: id}
 	if trouble := troubleWith(v); trouble != nil {
 		health.HealthStatuses = append(health.HealthStatuses, trouble)

@@ -9,7 +9,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/faultcsi/faultcsi/internal/volume"
+	"github.com/faultcsi/faultcsi/internal/storage"
 )
 
 // PageRequest is a request for one page of a list.
@@ -37,9 +37,9 @@ func Page[T any](r PageRequest, items []T, id func(T) string) (page []T, next st
 	return page, "", nil
 }
 
-func (d *Driver) volumePage(r PageRequest) ([]*volume.Volume, string, error) {
-	listed := slices.DeleteFunc(d.store.All(), func(v *volume.Volume) bool { return !v.State().Created || v.State().Inline() })
-	return Page(r, listed, func(v *volume.Volume) string { return string(v.ID()) })
+func (d *Driver) volumePage(r PageRequest) ([]*storage.Volume, string, error) {
+	listed := slices.DeleteFunc(d.store.All(), func(v *storage.Volume) bool { return !v.State().Created || v.State().Inline() })
+	return Page(r, listed, func(v *storage.Volume) string { return string(v.ID()) })
 }
 
 // ListVolumes implements csi.ControllerServer.
@@ -54,11 +54,11 @@ func (d *Driver) ListVolumes(_ context.Context, r *csi.ListVolumesRequest) (*csi
 
 // ListSnapshots implements csi.ControllerServer.
 func (d *Driver) ListSnapshots(_ context.Context, r *csi.ListSnapshotsRequest) (*csi.ListSnapshotsResponse, error) {
-	matching := slices.DeleteFunc(d.store.Snapshots(), func(s *volume.Snapshot) bool {
+	matching := slices.DeleteFunc(d.store.Snapshots(), func(s *storage.Snapshot) bool {
 		return r.GetSnapshotId() != "" && r.GetSnapshotId() != string(s.ID) ||
 			r.GetSourceVolumeId() != "" && r.GetSourceVolumeId() != string(s.Source)
 	})
-	snapshots, next, err := Page(r, matching, func(s *volume.Snapshot) string { return string(s.ID) })
+	snapshots, next, err := Page(r, matching, func(s *storage.Snapshot) string { return string(s.ID) })
 	response := &csi.ListSnapshotsResponse{NextToken: next}
 	for _, snapshot := range snapshots {
 		response.Entries = append(response.Entries, &csi.ListSnapshotsResponse_Entry{Snapshot: describeSnapshot(snapshot)})

@@ -9,7 +9,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/faultcsi/faultcsi/internal/condition"
-	"github.com/faultcsi/faultcsi/internal/volume"
+	"github.com/faultcsi/faultcsi/internal/storage"
 )
 
 // NodeGetInfo implements csi.NodeServer.
@@ -51,7 +51,7 @@ func (d *Driver) NodePublishVolume(ctx context.Context, r *csi.NodePublishVolume
 		return nil, err
 	}
 	mode := r.GetVolumeCapability().GetAccessMode().GetMode()
-	target := volume.Target{
+	target := storage.Target{
 		Path:      r.GetTargetPath(),
 		ReadOnly:  r.GetReadonly() || mode == csi.VolumeCapability_AccessMode_SINGLE_NODE_READER_ONLY,
 		Exclusive: mode == csi.VolumeCapability_AccessMode_SINGLE_NODE_SINGLE_WRITER,
@@ -69,11 +69,11 @@ func (d *Driver) NodePublishVolume(ctx context.Context, r *csi.NodePublishVolume
 // NodeUnpublishVolume implements csi.NodeServer.
 func (d *Driver) NodeUnpublishVolume(_ context.Context, r *csi.NodeUnpublishVolumeRequest) (*csi.NodeUnpublishVolumeResponse, error) {
 	target := r.GetTargetPath()
-	v, err := d.store.Find(volume.ParseID(r.GetVolumeId()))
+	v, err := d.store.Find(storage.ParseID(r.GetVolumeId()))
 	switch {
-	case errors.Is(err, volume.ErrNotFound):
+	case errors.Is(err, storage.ErrNotFound):
 		// The volume moved on while the node was down, and kubelet is clearing up.
-		err = volume.RemoveUnusedTarget(target)
+		err = storage.RemoveUnusedTarget(target)
 	case err != nil:
 	case v.State().Inline():
 		err = v.UnpublishInline(target)
@@ -88,7 +88,7 @@ type pathRequest interface {
 	GetVolumePath() string
 }
 
-func (d *Driver) volumeAt(r pathRequest) (*volume.Volume, error) {
+func (d *Driver) volumeAt(r pathRequest) (*storage.Volume, error) {
 	v, err := d.volume(r)
 	if err == nil && !v.IsAt(r.GetVolumePath()) {
 		return nil, status.Errorf(codes.NotFound, "volume %s is not mounted at %s", v.ID(), r.GetVolumePath())

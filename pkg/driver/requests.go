@@ -13,7 +13,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/faultcsi/faultcsi/internal/names"
-	"github.com/faultcsi/faultcsi/internal/volume"
+	"github.com/faultcsi/faultcsi/internal/storage"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
@@ -109,7 +109,7 @@ func checkParameters(parameters map[string]string, known ...string) error {
 	return nil
 }
 
-func accessOf(capability *csi.VolumeCapability) (access volume.Access, err error) {
+func accessOf(capability *csi.VolumeCapability) (access storage.Access, err error) {
 	switch mode := capability.GetAccessMode().GetMode(); mode {
 	case csi.VolumeCapability_AccessMode_SINGLE_NODE_WRITER,
 		csi.VolumeCapability_AccessMode_SINGLE_NODE_READER_ONLY,
@@ -120,21 +120,21 @@ func accessOf(capability *csi.VolumeCapability) (access volume.Access, err error
 			"so use ReadWriteOnce or ReadWriteOncePod rather than ReadWriteMany or ReadOnlyMany", mode)
 	}
 	if capability.GetBlock() != nil {
-		return volume.Access{Block: true}, nil
+		return storage.Access{Block: true}, nil
 	}
 	mount := capability.GetMount()
 	if mount == nil {
 		return access, invalid("a volume capability must ask for block or mount access")
 	}
-	if access.Filesystem, err = volume.ParseFilesystem(mount.GetFsType()); err != nil {
+	if access.Filesystem, err = storage.ParseFilesystem(mount.GetFsType()); err != nil {
 		return access, err
 	}
-	access.MountOptions, err = volume.ParseMountOptions(mount.GetMountFlags())
+	access.MountOptions, err = storage.ParseMountOptions(mount.GetMountFlags())
 	return access, err
 }
 
 // sharedAccess returns the one way of using a volume that meets every capability.
-func sharedAccess(capabilities []*csi.VolumeCapability) (shared volume.Access, err error) {
+func sharedAccess(capabilities []*csi.VolumeCapability) (shared storage.Access, err error) {
 	for i, capability := range capabilities {
 		access, err := accessOf(capability)
 		if err != nil {
@@ -148,25 +148,25 @@ func sharedAccess(capabilities []*csi.VolumeCapability) (shared volume.Access, e
 	return shared, nil
 }
 
-func sizeRange(r *csi.CapacityRange) volume.SizeRange {
-	return volume.SizeRange{Least: r.GetRequiredBytes(), Most: r.GetLimitBytes()}
+func sizeRange(r *csi.CapacityRange) storage.SizeRange {
+	return storage.SizeRange{Least: r.GetRequiredBytes(), Most: r.GetLimitBytes()}
 }
 
-func volumeSpec(r *csi.CreateVolumeRequest) (spec volume.Spec, err error) {
+func volumeSpec(r *csi.CreateVolumeRequest) (spec storage.Spec, err error) {
 	for _, parameters := range []map[string]string{r.GetParameters(), r.GetMutableParameters()} {
 		if err := checkParameters(parameters, faults.RulesKey, faults.FileLayerKey); err != nil {
 			return spec, err
 		}
 	}
-	if strings.HasPrefix(r.GetName(), volume.InlineName("")) {
-		return spec, invalid("names that start with %q are kept for inline volumes", volume.InlineName(""))
+	if strings.HasPrefix(r.GetName(), storage.InlineName("")) {
+		return spec, invalid("names that start with %q are kept for inline volumes", storage.InlineName(""))
 	}
-	spec = volume.Spec{Name: r.GetName(), Size: sizeRange(r.GetCapacityRange())}
+	spec = storage.Spec{Name: r.GetName(), Size: sizeRange(r.GetCapacityRange())}
 	switch source := r.GetVolumeContentSource(); {
 	case source.GetSnapshot().GetSnapshotId() != "":
-		spec.Source.Snapshot = volume.SnapshotID(source.GetSnapshot().GetSnapshotId())
+		spec.Source.Snapshot = storage.SnapshotID(source.GetSnapshot().GetSnapshotId())
 	case source.GetVolume().GetVolumeId() != "":
-		spec.Source.Volume = volume.ParseID(source.GetVolume().GetVolumeId())
+		spec.Source.Volume = storage.ParseID(source.GetVolume().GetVolumeId())
 	case source != nil:
 		return spec, invalid("volume_content_source names no snapshot or volume")
 	}
@@ -181,7 +181,7 @@ func IsInline(r *csi.NodePublishVolumeRequest) bool {
 
 // publishSpec returns the access that a publish asks for and, for an inline
 // volume, the rest of what creating it needs.
-func publishSpec(r *csi.NodePublishVolumeRequest) (spec volume.Spec, err error) {
+func publishSpec(r *csi.NodePublishVolumeRequest) (spec storage.Spec, err error) {
 	const sizeKey = "size"
 	if spec.Access, err = accessOf(r.GetVolumeCapability()); err != nil {
 		return spec, err
@@ -195,7 +195,7 @@ func publishSpec(r *csi.NodePublishVolumeRequest) (spec volume.Spec, err error) 
 	if err := checkParameters(r.GetVolumeContext(), faults.RulesKey, faults.FileLayerKey, sizeKey); err != nil {
 		return spec, err
 	}
-	spec.Name = volume.InlineName(r.GetVolumeId())
+	spec.Name = storage.InlineName(r.GetVolumeId())
 	if text, set := r.GetVolumeContext()[sizeKey]; set {
 		if spec.Size.Least, err = faults.ParseSize(text); err != nil {
 			return spec, invalid("%s %q: %v", sizeKey, text, err)

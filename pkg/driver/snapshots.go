@@ -9,17 +9,17 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/faultcsi/faultcsi/internal/volume"
+	"github.com/faultcsi/faultcsi/internal/storage"
 )
 
-func describeSnapshot(s *volume.Snapshot) *csi.Snapshot {
+func describeSnapshot(s *storage.Snapshot) *csi.Snapshot {
 	return &csi.Snapshot{
 		SnapshotId: string(s.ID), SourceVolumeId: string(s.Source), GroupSnapshotId: string(s.Group),
 		SizeBytes: s.Size, CreationTime: timestamppb.New(s.Taken), ReadyToUse: true,
 	}
 }
 
-func describeGroup(members []*volume.Snapshot) *csi.VolumeGroupSnapshot {
+func describeGroup(members []*storage.Snapshot) *csi.VolumeGroupSnapshot {
 	group := &csi.VolumeGroupSnapshot{
 		GroupSnapshotId: string(members[0].Group), CreationTime: timestamppb.New(members[0].Taken), ReadyToUse: true,
 	}
@@ -31,7 +31,7 @@ func describeGroup(members []*volume.Snapshot) *csi.VolumeGroupSnapshot {
 
 // CreateSnapshot implements csi.ControllerServer.
 func (d *Driver) CreateSnapshot(_ context.Context, r *csi.CreateSnapshotRequest) (*csi.CreateSnapshotResponse, error) {
-	snapshot, err := d.store.CreateSnapshot(r.GetName(), volume.ParseID(r.GetSourceVolumeId()))
+	snapshot, err := d.store.CreateSnapshot(r.GetName(), storage.ParseID(r.GetSourceVolumeId()))
 	if err != nil {
 		return nil, err
 	}
@@ -40,7 +40,7 @@ func (d *Driver) CreateSnapshot(_ context.Context, r *csi.CreateSnapshotRequest)
 
 // GetSnapshot implements csi.ControllerServer.
 func (d *Driver) GetSnapshot(_ context.Context, r *csi.GetSnapshotRequest) (*csi.GetSnapshotResponse, error) {
-	snapshot, err := d.store.Snapshot(volume.SnapshotID(r.GetSnapshotId()))
+	snapshot, err := d.store.Snapshot(storage.SnapshotID(r.GetSnapshotId()))
 	if err != nil {
 		return nil, err
 	}
@@ -49,7 +49,7 @@ func (d *Driver) GetSnapshot(_ context.Context, r *csi.GetSnapshotRequest) (*csi
 
 // DeleteSnapshot implements csi.ControllerServer.
 func (d *Driver) DeleteSnapshot(_ context.Context, r *csi.DeleteSnapshotRequest) (*csi.DeleteSnapshotResponse, error) {
-	return &csi.DeleteSnapshotResponse{}, d.store.DeleteSnapshot(volume.SnapshotID(r.GetSnapshotId()))
+	return &csi.DeleteSnapshotResponse{}, d.store.DeleteSnapshot(storage.SnapshotID(r.GetSnapshotId()))
 }
 
 type barrierKey struct{}
@@ -62,9 +62,9 @@ func WithBarrier(ctx context.Context, barrier func() error) context.Context {
 
 // CreateVolumeGroupSnapshot implements csi.GroupControllerServer.
 func (d *Driver) CreateVolumeGroupSnapshot(ctx context.Context, r *csi.CreateVolumeGroupSnapshotRequest) (*csi.CreateVolumeGroupSnapshotResponse, error) {
-	var sources []volume.ID
+	var sources []storage.ID
 	for _, id := range r.GetSourceVolumeIds() {
-		sources = append(sources, volume.ParseID(id))
+		sources = append(sources, storage.ParseID(id))
 	}
 	barrier, _ := ctx.Value(barrierKey{}).(func() error)
 	members, err := d.store.CreateGroup(r.GetName(), sources, barrier)
@@ -81,8 +81,8 @@ type groupRequest interface {
 
 // members returns a group's snapshots, if the caller's list, where it gives
 // one, has them all.
-func (d *Driver) members(r groupRequest) ([]*volume.Snapshot, error) {
-	members := d.store.Group(volume.GroupID(r.GetGroupSnapshotId()))
+func (d *Driver) members(r groupRequest) ([]*storage.Snapshot, error) {
+	members := d.store.Group(storage.GroupID(r.GetGroupSnapshotId()))
 	for _, member := range members {
 		if named := r.GetSnapshotIds(); len(named) > 0 && !slices.Contains(named, string(member.ID)) {
 			return nil, invalid("snapshot_ids leaves out %s, which is part of %s", member.ID, member.Group)
@@ -108,5 +108,5 @@ func (d *Driver) DeleteVolumeGroupSnapshot(_ context.Context, r *csi.DeleteVolum
 	if _, err := d.members(r); err != nil {
 		return nil, err
 	}
-	return &csi.DeleteVolumeGroupSnapshotResponse{}, d.store.DeleteGroup(volume.GroupID(r.GetGroupSnapshotId()))
+	return &csi.DeleteVolumeGroupSnapshotResponse{}, d.store.DeleteGroup(storage.GroupID(r.GetGroupSnapshotId()))
 }

@@ -6,34 +6,36 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/faultcsi/faultcsi/internal/superblock"
+	"github.com/faultcsi/faultcsi/internal/storage/superblock"
 )
 
 const healsBytes = "The driver puts the bytes back, and kubelet's next attempt mounts the volume."
 
 func init() {
 	register(Fault{
-		Name:    "bad-superblock",
-		Group:   Reported,
-		Summary: "The filesystem's magic number is zeroed before it is mounted, so the real mount refuses it.",
-		Symptom: Symptom{PodEvent, "wrong fs type, bad option, bad superblock"},
-		Heals:   healsBytes,
-		Fits:    needsFilesystem,
-		Call:    zeroBeforeMount(findMagic),
-		OnDisk:  true,
-		Undo:    restoreBytes,
+		Name:     "bad-superblock",
+		Section:  Reported,
+		Summary:  "The filesystem's magic number is zeroed before it is mounted, so the real mount refuses it.",
+		Symptom:  Symptom{PodEvent, "wrong fs type, bad option, bad superblock"},
+		Provoked: ByNewMount,
+		Heals:    healsBytes,
+		Needs:    Needs{Filesystem: true},
+		Call:     zeroBeforeMount(findMagic),
+		OnDisk:   true,
+		Undo:     restoreBytes,
 	})
 
 	register(Fault{
-		Name:    "fsck-errors",
-		Group:   Reported,
-		Summary: "The root inode is cleared before the filesystem is mounted, which `fsck -a` will not repair.",
-		Symptom: Symptom{PodEvent, "'fsck' found errors on device"},
-		Heals:   healsBytes,
-		Fits:    needsExt4("fsck does not check XFS: use bad-superblock"),
-		Call:    zeroBeforeMount(findRootInode),
-		OnDisk:  true,
-		Undo:    restoreBytes,
+		Name:     "fsck-errors",
+		Section:  Reported,
+		Summary:  "The root inode is cleared before the filesystem is mounted, which `fsck -a` will not repair.",
+		Symptom:  Symptom{PodEvent, "'fsck' found errors on device"},
+		Provoked: ByNewMount,
+		Heals:    healsBytes,
+		Needs:    Needs{NotXFS: "fsck does not check XFS: use bad-superblock"},
+		Call:     zeroBeforeMount(findRootInode),
+		OnDisk:   true,
+		Undo:     restoreBytes,
 	})
 }
 
@@ -41,7 +43,7 @@ func init() {
 type finder func(context.Context, *Call) (superblock.Span, error)
 
 func findMagic(_ context.Context, c *Call) (superblock.Span, error) {
-	if c.Volume.Shape().Filesystem == XFS {
+	if c.Volume.State.Shape().Filesystem == XFS {
 		return superblock.XFSMagic, nil
 	}
 	return superblock.Ext4Magic, nil
@@ -49,16 +51,16 @@ func findMagic(_ context.Context, c *Call) (superblock.Span, error) {
 
 func findRootInode(ctx context.Context, c *Call) (superblock.Span, error) {
 	// A journal replayed after the damage would write over it.
-	if _, damaged := c.Ledger.Mark(""); !damaged {
-		if err := c.Volume.Check(ctx); err != nil {
+	if _, damaged := c.UndoLog.Lookup(""); !damaged {
+		if err := c.Volume.Disk.Check(ctx); err != nil {
 			return superblock.Span{}, err
 		}
 	}
-	super, err := superblock.ReadExt4(c.Volume.Peek)
+	super, err := superblock.ReadExt4(c.Volume.Disk.Peek)
 	if err != nil {
 		return superblock.Span{}, err
 	}
-	return super.RootInode(c.Volume.Peek)
+	return super.RootInode(c.Volume.Disk.Peek)
 }
 
 func zeroBeforeMount(find finder) *CallHooks {
@@ -70,15 +72,15 @@ func zeroBeforeMount(find finder) *CallHooks {
 			if err != nil {
 				return nil, err
 			}
-			original, err := c.Volume.Peek(at.Offset, at.Length)
+			original, err := c.Volume.Disk.Peek(at.Offset, at.Length)
 			if err != nil {
 				return nil, err
 			}
 			if zeros := make([]byte, at.Length); !bytes.Equal(original, zeros) {
-				if err := c.Ledger.Record(Mark{Offset: at.Offset, Data: original}); err != nil {
+				if err := c.UndoLog.Record(UndoRecord{Offset: at.Offset, Data: original}); err != nil {
 					return nil, err
 				}
-				if err := c.Volume.Patch(at.Offset, zeros); err != nil {
+				if err := c.Volume.Disk.Patch(at.Offset, zeros); err != nil {
 					return nil, err
 				}
 			}
@@ -88,10 +90,10 @@ func zeroBeforeMount(find finder) *CallHooks {
 }
 
 // restoreBytes leaves alone a disk that was repaired in some other way.
-func restoreBytes(_ context.Context, s Scene, m Mark) error {
-	now, err := s.Volume.Peek(m.Offset, len(m.Data))
+func restoreBytes(_ context.Context, s Env, m UndoRecord) error {
+	now, err := s.Volume.Disk.Peek(m.Offset, len(m.Data))
 	if err != nil || !bytes.Equal(now, make([]byte, len(m.Data))) {
 		return err
 	}
-	return s.Volume.Patch(m.Offset, m.Data)
+	return s.Volume.Disk.Patch(m.Offset, m.Data)
 }

@@ -4,16 +4,17 @@ import "context"
 
 func init() {
 	register(Fault{
-		Name:    "bad-read",
-		Group:   FileLayer,
-		Summary: "Reads return every bit inverted, with no error. The disk is untouched.",
-		Options: []Option{pathOption.Option},
-		Symptom: Symptom{Where: InPod},
-		Heals:   healsForOpenFiles,
-		Fits:    needsFilesystem,
+		Name:     "bad-read",
+		Section:  FileLayer,
+		Summary:  "Reads return every bit inverted, with no error. The disk is untouched.",
+		Options:  []Option{pathOption.Option},
+		Symptom:  Symptom{Where: InPod},
+		Provoked: ByFileActivity,
+		Heals:    healsForOpenFiles,
+		Needs:    Needs{FileLayer: true},
 		File: &FileHooks{
 			When:   func(r Rule, req FileRequest) bool { return req.Op == OpRead && req.Size > 0 && onPath(r, req) },
-			Strike: func(_ context.Context, _ Scene, _ FileRequest, effect *FileEffect) { effect.Corrupt = true },
+			Strike: func(_ context.Context, _ FileFiring, _ FileRequest, effect *FileEffect) { effect.Corrupt = true },
 		},
 	})
 }

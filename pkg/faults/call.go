@@ -35,29 +35,18 @@ func (c *Call) skip() (proto.Message, error) {
 func newTarget(c *Call) bool { return !knownTarget(c) }
 
 // knownTarget is CallHooks.When for an unpublish that has work to do.
-func knownTarget(c *Call) bool { return slices.Contains(c.Volume.Targets(), c.Target()) }
+func knownTarget(c *Call) bool { return slices.Contains(c.Volume.State.Targets(), c.Target()) }
 
 // readyToStage is CallHooks.When for a stage that is about to mount the device.
 func readyToStage(c *Call) bool {
-	return c.Volume.Attached() && !c.Volume.Staged() && len(c.Volume.Targets()) == 0
+	return c.Volume.State.Attached() && !c.Volume.State.Staged() && len(c.Volume.State.Targets()) == 0
 }
 
 // attached is CallHooks.When for a detach that has work to do.
-func attached(c *Call) bool { return c.Volume.Attached() }
+func attached(c *Call) bool { return c.Volume.State.Attached() }
 
 // skipWork is the Handler that answers OK and does nothing.
 func skipWork(_ context.Context, c *Call) (proto.Message, error) { return c.skip() }
-
-// editAnswer is the Handler that does the work and then changes the answer.
-func editAnswer(edit func(*Call, proto.Message)) Handler {
-	return func(ctx context.Context, c *Call) (proto.Message, error) {
-		response, err := c.Work(ctx)
-		if err == nil {
-			edit(c, response)
-		}
-		return response, err
-	}
-}
 
 // whileHolding does the work while something is kept busy.
 func (c *Call) whileHolding(ctx context.Context, held io.Closer, err error) (proto.Message, error) {

@@ -34,14 +34,16 @@ var (
 func init() {
 	register(Fault{
 		Name:        "corrupt-file",
-		Group:       RunningPod,
+		Section:     RunningPod,
 		Summary:     "Regular files that match are damaged on the disk, once. The rule is pending until one does.",
 		Options:     []Option{victimsOption.Option, corruptionOption.Option, offsetOption.Option, bytesOption.Option},
 		Symptom:     Symptom{Where: Nowhere},
+		Provoked:    ByRunningPod,
+		Healing:     Never,
 		Heals:       "Never.",
 		Destructive: true,
 		Once:        true,
-		Fits:        needsFilesystem,
+		Needs:       Needs{Filesystem: true},
 		Check: func(r Rule) error {
 			if n := bytesOption.of(r); n == 0 || n > mostCorruptBytes {
 				return fmt.Errorf("bytes= must be from 1 to %s", formatSize(mostCorruptBytes))
@@ -49,9 +51,9 @@ func init() {
 			return nil
 		},
 		Damage: &Damage{
-			Needs:   NeedsPublished,
+			While:   WhilePublished,
 			Instant: true,
-			Blocked: func(s Scene) error {
+			Blocked: func(_ context.Context, s Env) error {
 				return inRoot(s, func(root *os.Root) error {
 					for range victims(root, s.Rule) {
 						return nil
@@ -59,7 +61,7 @@ func init() {
 					return errNoVictim(s.Rule)
 				})
 			},
-			Apply: func(_ context.Context, s Scene) (time.Duration, error) {
+			Apply: func(_ context.Context, s Env) (time.Duration, error) {
 				return 0, inRoot(s, func(root *os.Root) error { return corruptAll(root, s.Rule) })
 			},
 		},

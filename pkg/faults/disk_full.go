@@ -12,33 +12,34 @@ var (
 
 func init() {
 	register(Fault{
-		Name:    "disk-full",
-		Group:   RunningPod,
-		Summary: "A file that the pod cannot see takes up the free space.",
-		Options: []Option{freeOption.Option, overOption.Option},
-		Symptom: Symptom{InPod, "No space left on device"},
-		Heals:   "In place. Growing the volume is a cure too.",
-		Fits:    needsFilesystem,
-		Damage:  &Damage{Needs: NeedsPublished, Apply: fillDisk, CuredByGrowth: true},
-		Undo:    func(_ context.Context, s Scene, _ Mark) error { return s.Volume.DropBallast() },
+		Name:     "disk-full",
+		Section:  RunningPod,
+		Summary:  "A file that the pod cannot see takes up the free space.",
+		Options:  []Option{freeOption.Option, overOption.Option},
+		Symptom:  Symptom{InPod, "No space left on device"},
+		Provoked: ByRunningPod,
+		Heals:    "In place. Growing the volume is a cure too.",
+		Needs:    Needs{Filesystem: true},
+		Damage:   &Damage{While: WhilePublished, Apply: fillDisk, CuredByGrowth: true},
+		Undo:     func(_ context.Context, s Env, _ UndoRecord) error { return s.Volume.Space.DropBallast() },
 	})
 }
 
-func fillDisk(_ context.Context, s Scene) (time.Duration, error) {
+func fillDisk(_ context.Context, s Env) (time.Duration, error) {
 	const step = 250 * time.Millisecond
-	total, free, err := s.Volume.Space()
+	total, free, err := s.Volume.Space.Space()
 	if err != nil {
 		return 0, err
 	}
 	goal := freeOption.of(s.Rule).outOf(total)
-	left := overOption.of(s.Rule) - time.Since(s.Since)
+	left := overOption.of(s.Rule) - time.Since(s.FirstFired)
 	if left > 0 {
 		// Each step takes its share of what remains, which draws a straight line.
 		share := float64(step) / float64(left+step)
-		return min(step, left), s.Volume.GrowBallast(int64(float64(free-goal) * share))
+		return min(step, left), s.Volume.Space.GrowBallast(int64(float64(free-goal) * share))
 	}
 	if goal == 0 {
-		return 0, s.Volume.GrowBallast(total) // More than there is, to leave no crumbs.
+		return 0, s.Volume.Space.GrowBallast(total) // More than there is, to leave no crumbs.
 	}
-	return 0, s.Volume.GrowBallast(free - goal)
+	return 0, s.Volume.Space.GrowBallast(free - goal)
 }

@@ -14,12 +14,13 @@ func init() {
 	code := newOption("code", codeKind, "the gRPC code").orElse("Internal")
 	message := newOption("message", textKind, "the error's text, sent exactly").orElse("internal error")
 	register(Fault{
-		Name:    "error",
-		Group:   BuildingBlock,
-		Summary: "A call fails with the code and message that you choose, instead of its work or after it.",
-		Options: []Option{rpcOption.Option, code.Option, message.Option, whenOption.Option},
-		Symptom: Symptom{PodEvent, "rpc error: code = … desc = …"},
-		Heals:   healsAtRetry + " A mount that the error made kubelet forget is undone.",
+		Name:     "error",
+		Section:  BuildingBlock,
+		Summary:  "A call fails with the code and message that you choose, instead of its work or after it.",
+		Options:  []Option{rpcOption.Option, code.Option, message.Option, whenOption.Option},
+		Symptom:  Symptom{PodEvent, "rpc error: code = … desc = …"},
+		Provoked: ByNamedCall,
+		Heals:    healsAtRetry + " A mount that the error made kubelet forget is undone.",
 		Call: &CallHooks{
 			On: rpcOption.of,
 			Strike: func(ctx context.Context, c *Call) (proto.Message, error) {
@@ -33,21 +34,23 @@ func init() {
 
 	emptyErrorCalls := rpcOptionOr(NodePublishVolume)
 	register(Fault{
-		Name:    "empty-error",
-		Group:   Founding,
-		Summary: "A call fails with code Unknown and no message.",
-		Options: []Option{emptyErrorCalls.Option},
-		Symptom: Symptom{PodEvent, "rpc error: code = Unknown desc ="},
-		Heals:   healsAtRetry,
-		Call:    &CallHooks{On: emptyErrorCalls.of, Strike: fail(codes.Unknown, "")},
+		Name:     "empty-error",
+		Section:  MountReports,
+		Summary:  "A call fails with code Unknown and no message.",
+		Options:  []Option{emptyErrorCalls.Option},
+		Symptom:  Symptom{PodEvent, "rpc error: code = Unknown desc ="},
+		Provoked: ByNamedCall,
+		Heals:    healsAtRetry,
+		Call:     &CallHooks{On: emptyErrorCalls.of, Strike: fail(codes.Unknown, "")},
 	})
 
 	register(Fault{
-		Name:    "quota-exceeded",
-		Group:   Reported,
-		Summary: "Creating the volume is refused with ResourceExhausted.",
-		Symptom: Symptom{ClaimEvent, "code = ResourceExhausted desc = VolumeLimitExceeded"},
-		Heals:   healsAtRetry,
+		Name:     "quota-exceeded",
+		Section:  Reported,
+		Summary:  "Creating the volume is refused with ResourceExhausted.",
+		Symptom:  Symptom{ClaimEvent, "code = ResourceExhausted desc = VolumeLimitExceeded"},
+		Provoked: ByNewClaim,
+		Heals:    healsAtRetry,
 		Call: &CallHooks{
 			On:     on(CreateVolume),
 			Strike: fail(codes.ResourceExhausted, "VolumeLimitExceeded: the account's storage quota has been exceeded"),
@@ -55,12 +58,13 @@ func init() {
 	})
 
 	register(Fault{
-		Name:  "stuck-detach",
-		Group: Reported,
+		Name:    "stuck-detach",
+		Section: Reported,
 		Summary: "Detach fails and the device stays, so a pod on another node gets the Multi-Attach error. " +
 			"Once the detach has failed, that pod gets VolumeInUse from the attach instead.",
-		Symptom: Symptom{PodEvent, "for volume … Volume is already"},
-		Heals:   healsAtRetry,
+		Symptom:  Symptom{PodEvent, "for volume … Volume is already"},
+		Provoked: ByPodDeletion,
+		Heals:    healsAtRetry,
 		Call: &CallHooks{
 			On:     on(ControllerUnpublishVolume),
 			When:   attached,

@@ -1,9 +1,8 @@
 // Package faults is faultcsi's rule language and its catalogue of faults.
 //
-// Each fault is declared once, in a file of its own. The parser, the command
-// line and the docs all read that declaration, and the driver runs its hooks.
-// The hooks reach the kernel through the Volume and Host interfaces, so the
-// package builds on any system.
+// Each fault is declared once. The parser, the command line and the docs all read
+// that declaration, and the driver runs its hooks. The hooks reach the kernel
+// through the interfaces in roles.go, so clients can import the package on macOS.
 package faults
 
 import (
@@ -20,17 +19,20 @@ const (
 	RulesKey = DriverName + "/faults"
 	// StatusKey is the annotation in which the driver writes a Status.
 	StatusKey = DriverName + "/status"
+	// RevisionKey is an annotation that a client changes with each write of rules.
+	// The status echoes it, which tells the client that its write is the one answered.
+	RevisionKey = DriverName + "/revision"
 	// FileLayerKey is the volume parameter that, set to "always", puts the file
 	// layer under every pod.
 	FileLayerKey = DriverName + "/file-layer"
 )
 
-// Group is a section of the catalogue.
-type Group int
+// Section is a heading of the catalogue. It orders the docs, and decides nothing.
+type Section int
 
-// The groups, in the catalogue's order.
+// The sections, in the catalogue's order.
 const (
-	Founding Group = iota
+	MountReports Section = iota
 	BuildingBlock
 	Reported
 	NodeWide
@@ -39,15 +41,15 @@ const (
 )
 
 // String returns the section's title.
-func (g Group) String() string {
+func (s Section) String() string {
 	return [...]string{
-		Founding:      "The founding reports",
+		MountReports:  "Mounts that fail or stick",
 		BuildingBlock: "Building blocks",
 		Reported:      "Failures that people report most",
 		NodeWide:      "Node-wide faults",
 		RunningPod:    "Under a running pod",
 		FileLayer:     "Through the file layer",
-	}[g]
+	}[s]
 }
 
 // Place is where a user sees a fault.
@@ -72,18 +74,68 @@ type Symptom struct {
 	Text string
 }
 
+// Scope is what a fault strikes, and so where it may be set.
+type Scope int
+
+// The scopes.
+const (
+	// OneVolume faults are set on a claim, a PersistentVolume, a Namespace or a class.
+	OneVolume Scope = iota
+	// WholeNode faults are set on a Node.
+	WholeNode
+)
+
+// Provocation is what a user does to give a fault its chance.
+type Provocation string
+
+// The provocations.
+const (
+	ByItself       Provocation = "nothing: it strikes as soon as it is set"
+	ByRunningPod   Provocation = "a pod that has the volume"
+	ByFileActivity Provocation = "the application's own file operations"
+	ByNewPod       Provocation = "a new pod"
+	ByPodDeletion  Provocation = "deleting the pod"
+	ByNewMount     Provocation = "a new pod, once the last one has gone and the volume is detached"
+	ByNewClaim     Provocation = "a new claim"
+	ByRestore      Provocation = "a new claim that restores a snapshot or clones a claim"
+	ByExpansion    Provocation = "expanding the claim"
+	BySnapshot     Provocation = "a snapshot"
+	ByPoll         Provocation = "kubelet's next poll"
+	ByNamedCall    Provocation = "the call that `rpc=` names"
+)
+
+// Healing is what it takes, besides removing the rule, for a volume to work again.
+type Healing int
+
+// The kinds of healing.
+const (
+	// InPlace takes nothing more.
+	InPlace Healing = iota
+	// WithNewPod may take a fresh mount. The rule is awaiting-remount until then.
+	WithNewPod
+	// WithNewClaim leaves this volume as the fault made it.
+	WithNewClaim
+	// Never leaves damage that only the application can repair.
+	Never
+)
+
 // Fault declares one way for a volume or a node to fail.
 type Fault struct {
 	Name    string
-	Group   Group
+	Section Section
 	Summary string
 	// Options are the fault's own; CommonOptions lists the rest.
 	Options []Option
 	Symptom Symptom
-	// Heals says what happens when the rule is removed.
-	Heals string
-	// Note is shown in the status of the fault's rules.
+	// Note is shown in the status of the fault's armed rules.
 	Note string
+
+	Scope    Scope
+	Needs    Needs
+	Provoked Provocation
+	Healing  Healing
+	// Heals says in words what happens when the rule is removed.
+	Heals string
 	// Destructive faults lose data for good.
 	Destructive bool
 	// OnDisk damage is copied into snapshots and clones, which then undo it too.
@@ -93,31 +145,32 @@ type Fault struct {
 
 	// Check says why a well-formed rule can never work. It may be nil.
 	Check func(Rule) error
-	// Fits says why the fault cannot work on a kind of volume. It may be nil.
-	Fits func(Shape) error
 
-	// One of these three says where the fault strikes.
+	// Exactly one of these three says where the fault strikes.
 	Call   *CallHooks
 	Damage *Damage
 	File   *FileHooks
 
-	// Undo reverses the damage that a mark records. It must be safe to repeat,
+	// Undo reverses the damage that a record describes. It must be safe to repeat,
 	// and to run when the damage was recorded but never made.
-	Undo func(context.Context, Scene, Mark) error
+	Undo func(context.Context, Env, UndoRecord) error
+	// Redo is for damage that dies with the driver, such as an open descriptor.
+	// A new driver calls it for each record of a rule that is still in force.
+	Redo func(context.Context, Env, UndoRecord) error
 }
 
 var catalogue = map[string]*Fault{}
 
 func register(f Fault) { catalogue[fold(f.Name)] = &f }
 
-// All returns the catalogue, by group and then by name.
+// All returns the catalogue, by section and then by name.
 func All() []*Fault {
 	all := make([]*Fault, 0, len(catalogue))
 	for _, f := range catalogue {
 		all = append(all, f)
 	}
 	slices.SortFunc(all, func(a, b *Fault) int {
-		return cmp.Or(cmp.Compare(a.Group, b.Group), cmp.Compare(a.Name, b.Name))
+		return cmp.Or(cmp.Compare(a.Section, b.Section), cmp.Compare(a.Name, b.Name))
 	})
 	return all
 }

@@ -21,38 +21,39 @@ const (
 
 func init() {
 	register(Fault{
-		Name:    "inodes-full",
-		Group:   RunningPod,
-		Summary: "Empty files use up every inode, so no file can be made though `df` shows free space.",
-		Symptom: Symptom{InPod, "No space left on device"},
-		Heals:   "In place.",
-		Fits:    needsExt4("XFS makes inodes as it needs them: use disk-full"),
-		OnDisk:  true,
+		Name:     "inodes-full",
+		Section:  RunningPod,
+		Summary:  "Empty files use up every inode, so no file can be made though `df` shows free space.",
+		Symptom:  Symptom{InPod, "No space left on device"},
+		Provoked: ByRunningPod,
+		Heals:    "In place.",
+		Needs:    Needs{NotXFS: "XFS makes inodes as it needs them: use disk-full"},
+		OnDisk:   true,
 		Damage: &Damage{
-			Needs: NeedsPublished,
-			Blocked: func(s Scene) error {
-				free, err := s.Volume.FreeInodes()
+			While: WhilePublished,
+			Blocked: func(_ context.Context, s Env) error {
+				free, err := s.Volume.Space.FreeInodes()
 				if free > mostInodesToFill {
 					return fmt.Errorf("the volume has more than %d free inodes: use a smaller one", mostInodesToFill)
 				}
 				return err
 			},
-			Apply: func(_ context.Context, s Scene) (time.Duration, error) {
+			Apply: func(_ context.Context, s Env) (time.Duration, error) {
 				if err := inRoot(s, fillInodes); !errors.Is(err, syscall.ENOSPC) {
 					return 0, err
 				}
-				free, err := s.Volume.FreeInodes()
+				free, err := s.Volume.Space.FreeInodes()
 				if free > 0 {
 					err = errors.New("the disk is too full to hold the directory of empty files")
 				}
 				return 0, err
 			},
 		},
-		Undo: func(_ context.Context, s Scene, _ Mark) error {
+		Undo: func(_ context.Context, s Env, _ UndoRecord) error {
 			err := inRoot(s, func(root *os.Root) error {
 				return errors.Join(root.RemoveAll(hoardPath(root)), root.RemoveAll(inodeHoard))
 			})
-			if err != nil && (needsFilesystem(s.Volume.Shape()) != nil || !s.Volume.Staged() || s.Volume.Failed()) {
+			if err != nil && (s.Volume.State.Shape().Filesystem == RawBlock || !s.Volume.State.Staged() || s.Volume.State.Failed()) {
 				return ErrAwaitingRemount // Only a working mount can remove them.
 			}
 			return err
@@ -61,8 +62,8 @@ func init() {
 }
 
 // inRoot runs work that no link can lead out of the volume.
-func inRoot(s Scene, work func(*os.Root) error) error {
-	root, err := s.Volume.OpenRoot()
+func inRoot(s Env, work func(*os.Root) error) error {
+	root, err := s.Volume.Files.OpenRoot()
 	if err != nil {
 		return err
 	}

@@ -11,13 +11,14 @@ const healsForOpenFiles = "In place, for open files too."
 func init() {
 	errnoOption := newOption("errno", errnoKind, "the error, by its Linux name or number").orElse("EIO")
 	register(Fault{
-		Name:    "io-error",
-		Group:   FileLayer,
-		Summary: "File operations fail with any errno, and are not carried out.",
-		Options: []Option{errnoOption.Option, opOption.Option, pathOption.Option},
-		Symptom: Symptom{InPod, "Input/output error"},
-		Heals:   healsForOpenFiles,
-		Fits:    needsFilesystem,
+		Name:     "io-error",
+		Section:  FileLayer,
+		Summary:  "File operations fail with any errno, and are not carried out.",
+		Options:  []Option{errnoOption.Option, opOption.Option, pathOption.Option},
+		Symptom:  Symptom{InPod, "Input/output error"},
+		Provoked: ByFileActivity,
+		Heals:    healsForOpenFiles,
+		Needs:    Needs{FileLayer: true},
 		Check: func(r Rule) error {
 			if errnoOption.of(r).String() == "ENOSYS" {
 				return errors.New("on ENOSYS the kernel stops sending the operation and may report success: use ENOTSUP")
@@ -26,7 +27,7 @@ func init() {
 		},
 		File: &FileHooks{
 			When: chosenCall,
-			Strike: func(_ context.Context, s Scene, _ FileRequest, effect *FileEffect) {
+			Strike: func(_ context.Context, s FileFiring, _ FileRequest, effect *FileEffect) {
 				effect.Errno = syscall.Errno(errnoOption.of(s.Rule))
 			},
 		},

@@ -22,6 +22,7 @@ const (
 
 var textKind = kind[string]{
 	placeholder: "TEXT",
+	freeText:    true,
 	parse:       func(text string) (string, error) { return text, nil },
 	format:      func(text string) string { return text },
 }

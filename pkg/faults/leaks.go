@@ -12,27 +12,29 @@ var phaseOption = newOption("phase", choiceKind("phase", []string{"Released", "F
 
 func init() {
 	register(Fault{
-		Name:    "leaked-mount",
-		Group:   Founding,
-		Summary: "Unstage answers OK and leaves the staging mount, so the volume cannot be detached or deleted.",
-		Symptom: Symptom{ObjectStatus, "VolumeInUse: Volume … is currently attached to"},
-		Heals:   "The driver unmounts it, with no further call from kubelet.",
-		Fits:    needsStagingMount,
+		Name:     "leaked-mount",
+		Section:  MountReports,
+		Summary:  "Unstage answers OK and leaves the staging mount, so the volume cannot be detached or deleted.",
+		Symptom:  Symptom{ObjectStatus, "VolumeInUse: Volume … is currently attached to"},
+		Provoked: ByPodDeletion,
+		Heals:    "The driver unmounts it, with no further call from kubelet.",
+		Needs:    Needs{Staging: true},
 		Call: &CallHooks{
 			On:      on(NodeUnstageVolume),
-			When:    func(c *Call) bool { return c.Volume.Staged() },
+			When:    func(c *Call) bool { return c.Volume.State.Staged() },
 			Strike:  skipWork,
 			Lasting: true,
 		},
 	})
 
 	register(Fault{
-		Name:    "volume-in-use",
-		Group:   Founding,
-		Summary: "Detach answers OK and leaves the device attached, so the real delete refuses and the PersistentVolume stays.",
-		Options: []Option{phaseOption.Option},
-		Symptom: Symptom{VolumeEvent, "VolumeInUse: Volume … is currently attached to"},
-		Heals:   "The driver detaches it and sets the phase back, and the next delete succeeds.",
+		Name:     "volume-in-use",
+		Section:  MountReports,
+		Summary:  "Detach answers OK and leaves the device attached, so the real delete refuses and the PersistentVolume stays.",
+		Options:  []Option{phaseOption.Option},
+		Symptom:  Symptom{VolumeEvent, "VolumeInUse: Volume … is currently attached to"},
+		Provoked: ByPodDeletion,
+		Heals:    "The driver detaches it and sets the phase back, and the next delete succeeds.",
 		Call: &CallHooks{
 			On:      on(ControllerUnpublishVolume),
 			When:    attached,
@@ -40,7 +42,7 @@ func init() {
 			Lasting: true,
 			Also:    map[RPC]Handler{DeleteVolume: markFailedIfRefused},
 		},
-		Undo: func(ctx context.Context, s Scene, _ Mark) error { return s.Cluster.UnmarkFailed(ctx) },
+		Undo: func(ctx context.Context, s Env, _ UndoRecord) error { return s.Cluster.UnmarkFailed(ctx) },
 	})
 }
 
@@ -51,7 +53,7 @@ func markFailedIfRefused(ctx context.Context, c *Call) (proto.Message, error) {
 	if refusal == nil || phaseOption.of(c.Rule) != "Failed" {
 		return response, refusal
 	}
-	if err := c.Ledger.Record(Mark{}); err != nil {
+	if err := c.UndoLog.Record(UndoRecord{}); err != nil {
 		return nil, err
 	}
 	if err := c.Cluster.MarkFailed(ctx, refusal); err != nil {

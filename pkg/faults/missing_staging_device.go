@@ -10,12 +10,13 @@ import (
 
 func init() {
 	register(Fault{
-		Name:    "missing-staging-device",
-		Group:   Founding,
-		Summary: "The volume attaches and stage answers OK, but nothing is mounted, so the real bind mount fails.",
-		Symptom: Symptom{PodEvent, "mount failed: exit status 32…special device … does not exist"},
-		Heals:   "The driver stages the volume itself, since kubelet will not ask again.",
-		Fits:    needsStagingMount,
+		Name:     "missing-staging-device",
+		Section:  MountReports,
+		Summary:  "The volume attaches and stage answers OK, but nothing is mounted, so the real bind mount fails.",
+		Symptom:  Symptom{PodEvent, "mount failed: exit status 32…special device … does not exist"},
+		Provoked: ByNewPod,
+		Heals:    "The driver stages the volume itself, since kubelet will not ask again.",
+		Needs:    Needs{Staging: true},
 		Call: &CallHooks{
 			On:     on(NodePublishVolume),
 			When:   newTarget,
@@ -26,7 +27,7 @@ func init() {
 }
 
 func stageNothing(ctx context.Context, c *Call) (proto.Message, error) {
-	if c.Volume.Staged() || !c.Volume.Attached() {
+	if c.Volume.State.Staged() || !c.Volume.State.Attached() {
 		return c.Work(ctx)
 	}
 	_ = os.Remove(c.Request.(*csi.NodeStageVolumeRequest).GetStagingTargetPath()) // The publish tries again.
@@ -36,18 +37,18 @@ func stageNothing(ctx context.Context, c *Call) (proto.Message, error) {
 func bindMissingStaging(_ context.Context, c *Call) (proto.Message, error) {
 	publish := c.Request.(*csi.NodePublishVolumeRequest)
 	staging := publish.GetStagingTargetPath()
-	if c.Volume.Staged() {
-		if err := c.Ledger.Owe(&csi.NodeStageVolumeRequest{
+	if c.Volume.State.Staged() {
+		if err := c.UndoLog.Defer(&csi.NodeStageVolumeRequest{
 			VolumeId: publish.GetVolumeId(), StagingTargetPath: staging, VolumeCapability: publish.GetVolumeCapability(),
 		}); err != nil {
 			return nil, err
 		}
-		if err := c.Volume.DropStaging(); err != nil {
+		if err := c.Volume.Mounts.DropStaging(); err != nil {
 			return nil, err
 		}
 	}
 	if err := os.Remove(staging); err != nil && !os.IsNotExist(err) {
 		return nil, err
 	}
-	return nil, c.Volume.BindBlindly(staging, c.Target())
+	return nil, c.Volume.Mounts.BindBlindly(staging, c.Target())
 }

@@ -10,37 +10,41 @@ import (
 )
 
 func init() {
-	register(switchOff(Host.SetRegistered, Fault{
+	register(switchOff(Node.SetRegistered, Fault{
 		Name: "driver-unregistered",
 		Summary: "The driver withdraws from kubelet, so no volume on the node can be mounted or unmounted. " +
 			"Kubelet takes up to a second to notice, and the rule is active once it has.",
-		Symptom: Symptom{PodEvent, "not found in the list of registered CSI drivers"},
-		Heals:   "The driver registers again.",
+		Symptom:  Symptom{PodEvent, "not found in the list of registered CSI drivers"},
+		Provoked: ByItself,
+		Heals:    "The driver registers again.",
 	}))
 
-	register(switchOff(Host.SetServing, Fault{
-		Name:    "driver-down",
-		Summary: "The driver's socket refuses connections.",
-		Symptom: Symptom{PodEvent, "connection refused"},
-		Heals:   "The driver listens again.",
+	register(switchOff(Node.SetServing, Fault{
+		Name:     "driver-down",
+		Summary:  "The driver's socket refuses connections.",
+		Symptom:  Symptom{PodEvent, "connection refused"},
+		Provoked: ByItself,
+		Heals:    "The driver listens again.",
 	}))
 
 	crashCalls := rpcOptionOr(NodePublishVolume)
 	register(Fault{
-		Name:    "driver-crash",
-		Group:   NodeWide,
-		Summary: "The driver's process exits in the middle of a call: once, unless `times` says more.",
-		Options: []Option{crashCalls.Option, whenOption.Option},
-		Symptom: Symptom{PodEvent, "code = Unavailable"},
-		Heals:   "Kubelet restarts the driver.",
-		Once:    true,
+		Name:     "driver-crash",
+		Section:  NodeWide,
+		Scope:    WholeNode,
+		Summary:  "The driver's process exits in the middle of a call: once, unless `times` says more.",
+		Options:  []Option{crashCalls.Option, whenOption.Option},
+		Symptom:  Symptom{PodEvent, "code = Unavailable"},
+		Provoked: ByNamedCall,
+		Heals:    "Kubelet restarts the driver.",
+		Once:     true,
 		Call: &CallHooks{
 			On: crashCalls.of,
 			Strike: func(ctx context.Context, c *Call) (proto.Message, error) {
 				if whenOption.of(c.Rule) == after {
 					_, _ = c.Work(ctx) // The caller never hears the result.
 				}
-				c.Host.Crash()
+				c.Node.Crash()
 				return nil, status.Error(codes.Unavailable, "the server is shutting down")
 			},
 		},
@@ -48,16 +52,18 @@ func init() {
 
 	limit := newOption("max", countKind(0), "the most volumes that the node can attach").required()
 	register(Fault{
-		Name:    "attach-limit",
-		Group:   NodeWide,
-		Summary: "The node has fewer attachment slots than the scheduler believes.",
-		Options: []Option{limit.Option},
-		Symptom: Symptom{PodEvent, "code = ResourceExhausted desc = AttachmentLimitExceeded"},
-		Heals:   healsAtRetry,
+		Name:     "attach-limit",
+		Section:  NodeWide,
+		Scope:    WholeNode,
+		Summary:  "The node has fewer attachment slots than the scheduler believes.",
+		Options:  []Option{limit.Option},
+		Symptom:  Symptom{PodEvent, "code = ResourceExhausted desc = AttachmentLimitExceeded"},
+		Provoked: ByNewMount,
+		Heals:    healsAtRetry,
 		Call: &CallHooks{
 			On: on(ControllerPublishVolume),
 			When: func(c *Call) bool {
-				return !c.Volume.Attached() && int64(c.Host.AttachedVolumes()) >= limit.of(c.Rule)
+				return !c.Volume.State.Attached() && int64(c.Node.AttachedVolumes()) >= limit.of(c.Rule)
 			},
 			Strike: fail(codes.ResourceExhausted, "AttachmentLimitExceeded: the node cannot attach any more volumes"),
 		},
@@ -65,12 +71,10 @@ func init() {
 }
 
 // switchOff completes a fault that turns a part of the driver off until healed.
-func switchOff(set func(Host, bool) error, f Fault) Fault {
-	f.Group = NodeWide
-	f.Damage = &Damage{
-		Volatile: true,
-		Apply:    func(_ context.Context, s Scene) (time.Duration, error) { return 0, set(s.Host, false) },
-	}
-	f.Undo = func(_ context.Context, s Scene, _ Mark) error { return set(s.Host, true) }
+func switchOff(set func(Node, bool) error, f Fault) Fault {
+	f.Section, f.Scope = NodeWide, WholeNode
+	f.Damage = &Damage{Apply: func(_ context.Context, s Env) (time.Duration, error) { return 0, set(s.Node, false) }}
+	f.Redo = func(_ context.Context, s Env, _ UndoRecord) error { return set(s.Node, false) }
+	f.Undo = func(_ context.Context, s Env, _ UndoRecord) error { return set(s.Node, true) }
 	return f
 }

@@ -19,8 +19,10 @@ type Option struct {
 	Choices []string
 	// List options take several values.
 	List bool
+	// FreeText options take any text, so a value may need quotes.
+	FreeText bool
 
-	canonical func(string) (string, error)
+	parse func(string) (value, error)
 }
 
 // Usage returns the option as a synopsis shows it.
@@ -36,25 +38,41 @@ type kind[T any] struct {
 	placeholder string
 	choices     []string
 	list        bool
+	freeText    bool
 	parse       func(string) (T, error)
 	format      func(T) string
 }
 
+// value is an option's value, as parsed once from a rule's text.
+type value interface {
+	// String returns the canonical spelling.
+	String() string
+}
+
+// typed is the value of an option[T].
+type typed[T any] struct {
+	value     T
+	canonical string
+}
+
+func (t typed[T]) String() string { return t.canonical }
+
 // option is an Option whose value a fault can read.
 type option[T any] struct {
 	Option
-	parse func(string) (T, error)
+	// fallback is Default as parsed, or nil.
+	fallback value
 }
 
 func newOption[T any](name string, k kind[T], help string) option[T] {
-	return option[T]{parse: k.parse, Option: Option{
-		Name: name, Help: help, Placeholder: k.placeholder, Choices: k.choices, List: k.list,
-		canonical: func(text string) (string, error) {
-			value, err := k.parse(text)
+	return option[T]{Option: Option{
+		Name: name, Help: help, Placeholder: k.placeholder, Choices: k.choices, List: k.list, FreeText: k.freeText,
+		parse: func(text string) (value, error) {
+			parsed, err := k.parse(text)
 			if err != nil {
-				return "", err
+				return nil, err
 			}
-			return k.format(value), nil
+			return typed[T]{parsed, k.format(parsed)}, nil
 		},
 	}}
 }
@@ -65,26 +83,28 @@ func (o option[T]) required() option[T] {
 }
 
 func (o option[T]) orElse(text string) option[T] {
-	o.Default = text
+	fallback, err := o.parse(text)
+	if err != nil {
+		panic(err) // Defaults are constants, and any test of the package reads them all.
+	}
+	o.Default, o.fallback = text, fallback
 	return o
 }
 
 // of returns the rule's value, else the default, else T's zero value.
 func (o option[T]) of(r Rule) T {
-	value, _ := o.lookup(r)
-	return value
+	parsed, _ := o.lookup(r)
+	return parsed
 }
 
 // lookup also reports whether there was a value or a default.
-func (o option[T]) lookup(r Rule) (value T, ok bool) {
-	text, set := r.values[o.Name]
+func (o option[T]) lookup(r Rule) (T, bool) {
+	found, set := r.values[o.Name]
 	if !set {
-		if text = o.Default; text == "" {
-			return value, false
-		}
+		found = o.fallback
 	}
-	value, err := o.parse(text)
-	return value, err == nil
+	parsed, ok := found.(typed[T])
+	return parsed.value, ok
 }
 
 // The options of every rule.

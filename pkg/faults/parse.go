@@ -80,12 +80,12 @@ func (p *parser) bareWord(word string) error {
 		if len(p.rules) == MaxRules {
 			return fmt.Errorf("there are more than %d rules", MaxRules)
 		}
-		p.rules, p.last = append(p.rules, Rule{Fault: fault, values: map[string]string{}}), Option{}
+		p.rules, p.last = append(p.rules, Rule{Fault: fault, values: map[string]value{}}), Option{}
 		return nil
 	}
 	if len(p.rules) > 0 {
 		rule := p.rules[len(p.rules)-1]
-		if p.last.List && rule.set(p.last, rule.values[p.last.Name]+","+word) == nil {
+		if p.last.List && rule.set(p.last, rule.values[p.last.Name].String()+","+word) == nil {
 			return nil
 		}
 		if o, err := rule.Fault.option(word); err == nil {
@@ -96,7 +96,7 @@ func (p *parser) bareWord(word string) error {
 	switch {
 	case p.last.List:
 		return unknown("fault or "+p.last.Name, word, slices.Concat(valid, p.last.Choices))
-	case p.last.Placeholder == textKind.placeholder:
+	case p.last.FreeText:
 		return fmt.Errorf("%w If it is part of %s=, put the whole value in quotes", unknown("fault", word, valid), p.last.Name)
 	}
 	return unknown("fault", word, valid)

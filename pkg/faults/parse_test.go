@@ -7,7 +7,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/faultcsi/faultcsi/internal/seeded"
+	"github.com/faultcsi/faultcsi/internal/testing/seeded"
 )
 
 func TestParseAcceptsWhatPeopleType(t *testing.T) {
@@ -88,7 +88,7 @@ func TestCheckKey(t *testing.T) {
 
 // anyRule draws a rule of any fault, with options that are valid and hard to quote.
 func anyRule(t *rapid.T) Rule {
-	rule := Rule{Fault: rapid.SampledFrom(All()).Draw(t, "fault"), values: map[string]string{}}
+	rule := Rule{Fault: rapid.SampledFrom(All()).Draw(t, "fault"), values: map[string]value{}}
 	for _, o := range rule.Fault.AllOptions() {
 		if !o.Required && rapid.IntRange(0, 2).Draw(t, "set") > 0 {
 			continue
@@ -159,7 +159,7 @@ func TestEveryFaultIsFullyDeclared(t *testing.T) {
 			t.Errorf("%s needs a summary, a symptom, a way to heal and one kind of hook", f.Name)
 		}
 		for _, o := range f.AllOptions() {
-			if _, err := o.canonical(o.Default); o.Default != "" && err != nil {
+			if _, err := o.parse(o.Default); o.Default != "" && err != nil {
 				t.Errorf("%s: the default of %s: %v", f.Name, o.Name, err)
 			}
 		}

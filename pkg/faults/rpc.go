@@ -1,10 +1,11 @@
 package faults
 
 import (
-	"strings"
+	"slices"
 
+	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/reflect/protoregistry"
+	"google.golang.org/protobuf/reflect/protoreflect"
 )
 
 // RPC is a CSI call that names a volume or one of its snapshots.
@@ -37,47 +38,194 @@ const (
 	NodeGetVolumeHealth        RPC = "NodeGetVolumeHealth"
 )
 
+// Access is what a call does to its volume, and so which locks it takes.
+type Access int
+
+// The kinds of access.
+const (
+	// Reads takes no lock.
+	Reads Access = iota
+	// ChangesSnapshots waits for the volume's lock, and turns no other call away.
+	ChangesSnapshots
+	// ChangesVolume is the volume's one operation in flight, and takes its lock.
+	ChangesVolume
+)
+
+// Step is one of the things that calls set up, in the order in which they stand
+// on one another. Its numbers are stored, and must not change.
+type Step int
+
+// The steps.
+const (
+	NoStep Step = iota
+	StepExpand
+	StepAttach
+	StepStage
+	StepPublish
+	StepGrow
+)
+
+// RPCFacts is all that the project knows about a call.
+type RPCFacts struct {
+	RPC RPC
+	// Service is the gRPC service's full name.
+	Service string
+	Access  Access
+	// Step is what the call sets up or, with Undoes, tears down.
+	Step   Step
+	Undoes bool
+	// Creates and Deletes are about a volume or a snapshot.
+	Creates, Deletes bool
+	// OfSnapshots calls are about snapshots rather than their volume.
+	OfSnapshots bool
+	// SetsUp calls bring a volume nearer to a pod, and fail while its rules are invalid.
+	SetsUp bool
+	// Inline calls are the ones that kubelet makes for a volume that is declared in a pod.
+	Inline bool
+	// Required lists the fields that the request must set.
+	Required []protoreflect.Name
+
+	request, response proto.Message
+}
+
+var (
+	controller = csi.Controller_ServiceDesc.ServiceName
+	group      = csi.GroupController_ServiceDesc.ServiceName
+	node       = csi.Node_ServiceDesc.ServiceName
+)
+
+type fields = []protoreflect.Name
+
+var rpcTable = []RPCFacts{{
+	RPC: CreateVolume, Service: controller, Access: ChangesVolume, Creates: true, SetsUp: true,
+	Required: fields{"name", "volume_capabilities"},
+	request:  &csi.CreateVolumeRequest{}, response: &csi.CreateVolumeResponse{},
+}, {
+	RPC: DeleteVolume, Service: controller, Access: ChangesVolume, Deletes: true,
+	Required: fields{"volume_id"},
+	request:  &csi.DeleteVolumeRequest{}, response: &csi.DeleteVolumeResponse{},
+}, {
+	RPC: ControllerPublishVolume, Service: controller, Access: ChangesVolume, Step: StepAttach, SetsUp: true,
+	Required: fields{"volume_id", "node_id", "volume_capability"},
+	request:  &csi.ControllerPublishVolumeRequest{}, response: &csi.ControllerPublishVolumeResponse{},
+}, {
+	RPC: ControllerUnpublishVolume, Service: controller, Access: ChangesVolume, Step: StepAttach, Undoes: true,
+	Required: fields{"volume_id"},
+	request:  &csi.ControllerUnpublishVolumeRequest{}, response: &csi.ControllerUnpublishVolumeResponse{},
+}, {
+	RPC: ControllerExpandVolume, Service: controller, Access: ChangesVolume, Step: StepExpand,
+	Required: fields{"volume_id", "capacity_range"},
+	request:  &csi.ControllerExpandVolumeRequest{}, response: &csi.ControllerExpandVolumeResponse{},
+}, {
+	RPC: ControllerModifyVolume, Service: controller, Access: ChangesVolume,
+	Required: fields{"volume_id"},
+	request:  &csi.ControllerModifyVolumeRequest{}, response: &csi.ControllerModifyVolumeResponse{},
+}, {
+	RPC: ControllerGetVolume, Service: controller,
+	Required: fields{"volume_id"},
+	request:  &csi.ControllerGetVolumeRequest{}, response: &csi.ControllerGetVolumeResponse{},
+}, {
+	RPC: ControllerGetVolumeHealth, Service: controller,
+	Required: fields{"volume_id"},
+	request:  &csi.ControllerGetVolumeHealthRequest{}, response: &csi.ControllerGetVolumeHealthResponse{},
+}, {
+	RPC: ValidateVolumeCapabilities, Service: controller,
+	Required: fields{"volume_id", "volume_capabilities"},
+	request:  &csi.ValidateVolumeCapabilitiesRequest{}, response: &csi.ValidateVolumeCapabilitiesResponse{},
+}, {
+	RPC: CreateSnapshot, Service: controller, Access: ChangesSnapshots, Creates: true, OfSnapshots: true,
+	Required: fields{"name", "source_volume_id"},
+	request:  &csi.CreateSnapshotRequest{}, response: &csi.CreateSnapshotResponse{},
+}, {
+	RPC: DeleteSnapshot, Service: controller, Access: ChangesSnapshots, Deletes: true, OfSnapshots: true,
+	Required: fields{"snapshot_id"},
+	request:  &csi.DeleteSnapshotRequest{}, response: &csi.DeleteSnapshotResponse{},
+}, {
+	RPC: GetSnapshot, Service: controller, OfSnapshots: true,
+	Required: fields{"snapshot_id"},
+	request:  &csi.GetSnapshotRequest{}, response: &csi.GetSnapshotResponse{},
+}, {
+	RPC: ListSnapshots, Service: controller, OfSnapshots: true,
+	request: &csi.ListSnapshotsRequest{}, response: &csi.ListSnapshotsResponse{},
+}, {
+	RPC: CreateVolumeGroupSnapshot, Service: group, Access: ChangesSnapshots, Creates: true, OfSnapshots: true,
+	Required: fields{"name", "source_volume_ids"},
+	request:  &csi.CreateVolumeGroupSnapshotRequest{}, response: &csi.CreateVolumeGroupSnapshotResponse{},
+}, {
+	RPC: DeleteVolumeGroupSnapshot, Service: group, Access: ChangesSnapshots, Deletes: true, OfSnapshots: true,
+	Required: fields{"group_snapshot_id"},
+	request:  &csi.DeleteVolumeGroupSnapshotRequest{}, response: &csi.DeleteVolumeGroupSnapshotResponse{},
+}, {
+	RPC: GetVolumeGroupSnapshot, Service: group, OfSnapshots: true,
+	Required: fields{"group_snapshot_id"},
+	request:  &csi.GetVolumeGroupSnapshotRequest{}, response: &csi.GetVolumeGroupSnapshotResponse{},
+}, {
+	RPC: NodeStageVolume, Service: node, Access: ChangesVolume, Step: StepStage, SetsUp: true,
+	Required: fields{"volume_id", "staging_target_path", "volume_capability"},
+	request:  &csi.NodeStageVolumeRequest{}, response: &csi.NodeStageVolumeResponse{},
+}, {
+	RPC: NodeUnstageVolume, Service: node, Access: ChangesVolume, Step: StepStage, Undoes: true,
+	Required: fields{"volume_id", "staging_target_path"},
+	request:  &csi.NodeUnstageVolumeRequest{}, response: &csi.NodeUnstageVolumeResponse{},
+}, {
+	RPC: NodePublishVolume, Service: node, Access: ChangesVolume, Step: StepPublish, SetsUp: true, Inline: true,
+	Required: fields{"volume_id", "target_path", "volume_capability"},
+	request:  &csi.NodePublishVolumeRequest{}, response: &csi.NodePublishVolumeResponse{},
+}, {
+	RPC: NodeUnpublishVolume, Service: node, Access: ChangesVolume, Step: StepPublish, Undoes: true, Inline: true,
+	Required: fields{"volume_id", "target_path"},
+	request:  &csi.NodeUnpublishVolumeRequest{}, response: &csi.NodeUnpublishVolumeResponse{},
+}, {
+	RPC: NodeExpandVolume, Service: node, Access: ChangesVolume, Step: StepGrow,
+	Required: fields{"volume_id", "volume_path"},
+	request:  &csi.NodeExpandVolumeRequest{}, response: &csi.NodeExpandVolumeResponse{},
+}, {
+	RPC: NodeGetVolumeStats, Service: node, Inline: true,
+	Required: fields{"volume_id", "volume_path"},
+	request:  &csi.NodeGetVolumeStatsRequest{}, response: &csi.NodeGetVolumeStatsResponse{},
+}, {
+	RPC: NodeGetVolumeHealth, Service: node, Inline: true,
+	Required: fields{"volume_id"},
+	request:  &csi.NodeGetVolumeHealthRequest{}, response: &csi.NodeGetVolumeHealthResponse{},
+}}
+
 // RPCs lists every call that a rule can name.
 func RPCs() []RPC {
-	return []RPC{
-		CreateVolume, DeleteVolume, ControllerPublishVolume, ControllerUnpublishVolume,
-		ControllerExpandVolume, ControllerModifyVolume, ControllerGetVolume, ControllerGetVolumeHealth,
-		ValidateVolumeCapabilities, CreateSnapshot, DeleteSnapshot, GetSnapshot, ListSnapshots,
-		CreateVolumeGroupSnapshot, DeleteVolumeGroupSnapshot, GetVolumeGroupSnapshot,
-		NodeStageVolume, NodeUnstageVolume, NodePublishVolume, NodeUnpublishVolume,
-		NodeExpandVolume, NodeGetVolumeStats, NodeGetVolumeHealth,
+	calls := make([]RPC, len(rpcTable))
+	for i, facts := range rpcTable {
+		calls[i] = facts.RPC
 	}
+	return calls
+}
+
+// RPCOf returns the call that a request belongs to, or "" if no rule can name it.
+func RPCOf(request proto.Message) RPC {
+	name := proto.MessageName(request)
+	return findRPC(func(facts RPCFacts) bool { return proto.MessageName(facts.request) == name }).RPC
+}
+
+// Facts returns the call's row of the table, which is empty for an unknown call.
+func (r RPC) Facts() RPCFacts {
+	return findRPC(func(facts RPCFacts) bool { return facts.RPC == r })
+}
+
+func findRPC(matches func(RPCFacts) bool) RPCFacts {
+	if i := slices.IndexFunc(rpcTable, matches); i >= 0 {
+		return rpcTable[i]
+	}
+	return RPCFacts{}
 }
 
 func (r RPC) String() string { return string(r) }
 
-// Changes reports whether the call changes anything.
-func (r RPC) Changes() bool {
-	return !strings.Contains(string(r), "Get") && r != ListSnapshots && r != ValidateVolumeCapabilities
-}
+// Method returns the call's full name in gRPC.
+func (r RPC) Method() string { return "/" + r.Facts().Service + "/" + string(r) }
 
-func (r RPC) createsOrDeletes() bool {
-	return strings.HasPrefix(string(r), "Create") || strings.HasPrefix(string(r), "Delete")
-}
+// Changes reports whether the call changes anything.
+func (r RPC) Changes() bool { return r.Facts().Access != Reads }
 
 // NewRequest returns an empty request of the call's type.
-func (r RPC) NewRequest() proto.Message { return r.message("Request") }
+func (r RPC) NewRequest() proto.Message { return r.Facts().request.ProtoReflect().New().Interface() }
 
 // NewResponse returns an empty response of the call's type.
-func (r RPC) NewResponse() proto.Message { return r.message("Response") }
-
-func (r RPC) message(suffix string) proto.Message {
-	messageType, err := protoregistry.GlobalTypes.FindMessageByURL("csi.v1." + string(r) + suffix)
-	if err != nil {
-		panic(err) // Every RPC constant is a method of the CSI spec.
-	}
-	return messageType.New().Interface()
-}
-
-// RPCOf returns the call that a request belongs to.
-func RPCOf(request proto.Message) RPC {
-	return RPC(strings.TrimSuffix(string(proto.MessageName(request).Name()), "Request"))
-}
-
-// OfSnapshots reports whether the call is about snapshots rather than their volume.
-func (r RPC) OfSnapshots() bool { return strings.Contains(string(r), "Snapshot") }
+func (r RPC) NewResponse() proto.Message { return r.Facts().response.ProtoReflect().New().Interface() }

@@ -1,6 +1,7 @@
 package faults
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"path"
@@ -11,16 +12,16 @@ import (
 // Rule is a fault with its options. Parse makes them.
 type Rule struct {
 	Fault *Fault
-	// values holds the options that were set, in their canonical spelling.
-	values map[string]string
+	// values holds the options that were set, by name.
+	values map[string]value
 }
 
 func (r Rule) set(o Option, text string) error {
-	value, err := o.canonical(text)
+	parsed, err := o.parse(text)
 	if err != nil {
 		return fmt.Errorf("%s: %s=%s: %w", r.Fault.Name, o.Name, echo(text), err)
 	}
-	r.values[o.Name] = value
+	r.values[o.Name] = parsed
 	return nil
 }
 
@@ -30,22 +31,30 @@ func (r Rule) String() string {
 	var text strings.Builder
 	text.WriteString(r.Fault.Name)
 	for _, o := range r.Fault.AllOptions() {
-		value, set := r.values[o.Name]
+		spelling, set := r.Value(o.Name)
 		if !set {
 			continue
 		}
 		if !o.List {
-			value = Quote(value)
+			spelling = Quote(spelling)
 		}
-		text.WriteString(" " + o.Name + "=" + value)
+		text.WriteString(" " + o.Name + "=" + spelling)
 	}
 	return text.String()
 }
 
 // Value returns an option's canonical text, if the rule sets it.
 func (r Rule) Value(option string) (string, bool) {
-	value, set := r.values[option]
-	return value, set
+	parsed, set := r.values[option]
+	if !set {
+		return "", false
+	}
+	return parsed.String(), true
+}
+
+// StrikesAtOnce reports whether the rule waits for nothing but a running pod.
+func (r Rule) StrikesAtOnce() bool {
+	return r.Fault.Damage != nil && afterOption.of(r) == 0 && skipOption.of(r) == 0 && probabilityOption.of(r) == 1
 }
 
 // Source is the kind of object that rules are written on.
@@ -64,7 +73,7 @@ const (
 // the volume.
 func (r Rule) CheckSource(source Source) error {
 	_, namesClaims := r.values[pvcOption.Name]
-	nodeWide := r.Fault.Group == NodeWide
+	nodeWide := r.Fault.Scope == WholeNode
 	switch {
 	case nodeWide && source != FromNode:
 		return errors.New("it hits every volume on a node, so it is accepted only on a Node")
@@ -82,14 +91,11 @@ func (r Rule) CheckSource(source Source) error {
 
 // CheckShape says why the rule is refused on this kind of volume.
 func (r Rule) CheckShape(shape Shape) error {
-	if r.Fault.Fits != nil {
-		if err := r.Fault.Fits(shape); err != nil {
-			return err
-		}
+	if err := r.Fault.Needs.Check(shape); err != nil {
+		return err
 	}
-	if shape.Inline && r.Fault.Call != nil {
-		inlineCalls := []RPC{NodePublishVolume, NodeUnpublishVolume, NodeGetVolumeStats, NodeGetVolumeHealth}
-		if !slices.ContainsFunc(inlineCalls, r.Strikes) {
+	if calls := r.Fault.Call; shape.Inline && calls != nil {
+		if !slices.ContainsFunc(calls.On(r), func(call RPC) bool { return call.Facts().Inline }) {
 			return errors.New("an inline volume never gets the calls that it strikes")
 		}
 	}
@@ -98,11 +104,11 @@ func (r Rule) CheckShape(shape Shape) error {
 
 // CheckNames says which of pvc= and node= leaves out this claim on this node.
 func (r Rule) CheckNames(claim, node string) error {
-	if err := checkGlob(r, pvcOption, claim); err != nil {
-		return err
-	}
-	return checkGlob(r, nodeOption, node)
+	return cmp.Or(checkGlob(r, pvcOption, claim), r.CheckNode(node))
 }
+
+// CheckNode says whether node= leaves out this node.
+func (r Rule) CheckNode(node string) error { return checkGlob(r, nodeOption, node) }
 
 func checkGlob(r Rule, o option[string], name string) error {
 	if glob, set := o.lookup(r); set {

@@ -31,20 +31,21 @@ var rateKind = kind[int64]{
 
 func init() {
 	register(Fault{
-		Name:    "slow-io",
-		Group:   FileLayer,
-		Summary: "Each file operation takes longer, or reads and writes are held to a rate.",
-		Options: []Option{latencyOption.Option, jitterOption.Option, rateOption.Option, opOption.Option, pathOption.Option},
-		Symptom: Symptom{Where: InPod},
-		Heals:   "Waiting operations go ahead at once.",
-		Fits:    needsFilesystem,
+		Name:     "slow-io",
+		Section:  FileLayer,
+		Summary:  "Each file operation takes longer, or reads and writes are held to a rate.",
+		Options:  []Option{latencyOption.Option, jitterOption.Option, rateOption.Option, opOption.Option, pathOption.Option},
+		Symptom:  Symptom{Where: InPod},
+		Provoked: ByFileActivity,
+		Heals:    "Waiting operations go ahead at once.",
+		Needs:    Needs{FileLayer: true},
 		File: &FileHooks{
 			When: func(r Rule, req FileRequest) bool {
 				limited := req.Size > 0 && rateOption.of(r) > 0
 				delayed := !req.BytesOnly && (latency(r) > 0 || jitterOption.of(r) > 0)
 				return (limited || delayed) && chosen(r, req)
 			},
-			Strike: func(ctx context.Context, s Scene, req FileRequest, _ *FileEffect) {
+			Strike: func(ctx context.Context, s FileFiring, req FileRequest, _ *FileEffect) {
 				until := s.Began
 				if rate := rateOption.of(s.Rule); rate > 0 && req.Size > 0 {
 					until = s.Pace.reserve(until, time.Duration(req.Size)*time.Second/time.Duration(rate))
@@ -87,7 +88,7 @@ func (p *Pace) reserve(now time.Time, length time.Duration) time.Time {
 
 // holdUntil delays an operation. A slow disk gives no EINTR, so a signal only
 // limits what is left of the wait, in case the caller is being killed.
-func (s Scene) holdUntil(ctx context.Context, deadline time.Time) {
+func (s Firing) holdUntil(ctx context.Context, deadline time.Time) {
 	const (
 		afterSignal = time.Second
 		timerError  = 1500 * time.Microsecond // by how much Go's timers can be late

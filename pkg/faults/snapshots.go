@@ -9,22 +9,25 @@ import (
 
 func init() {
 	register(Fault{
-		Name:    "snapshot-not-ready",
-		Group:   Reported,
-		Summary: "Snapshots of the volume never become ready, so backup tools wait.",
-		Symptom: Symptom{ObjectStatus, "readyToUse: false"},
-		Heals:   healsAtPoll,
+		Name:     "snapshot-not-ready",
+		Section:  Reported,
+		Summary:  "Snapshots of the volume never become ready, so backup tools wait.",
+		Symptom:  Symptom{ObjectStatus, "readyToUse: false"},
+		Provoked: BySnapshot,
+		Heals:    healsAtPoll,
 		Call: &CallHooks{
-			On:     on(CreateSnapshot, GetSnapshot, ListSnapshots, CreateVolumeGroupSnapshot, GetVolumeGroupSnapshot),
-			Strike: editAnswer(denyReadiness),
+			On:   on(CreateSnapshot, GetSnapshot, ListSnapshots, CreateVolumeGroupSnapshot, GetVolumeGroupSnapshot),
+			Edit: denyReadiness,
 		},
 	})
 
 	register(Fault{
 		Name:        "empty-restore",
-		Group:       Reported,
+		Section:     Reported,
 		Summary:     "A restore or clone into this claim skips the copy, and reports a blank volume as a success.",
 		Symptom:     Symptom{Where: Nowhere},
+		Provoked:    ByRestore,
+		Healing:     WithNewClaim,
 		Heals:       "Only with a new claim. The source is untouched.",
 		Note:        "strikes only when the volume is created from a snapshot or another claim",
 		Destructive: true,
@@ -32,7 +35,7 @@ func init() {
 			On:   on(CreateVolume),
 			When: func(c *Call) bool { return c.Request.(*csi.CreateVolumeRequest).GetVolumeContentSource() != nil },
 			Strike: func(ctx context.Context, c *Call) (proto.Message, error) {
-				c.Volume.SkipCopy()
+				c.Volume.Disk.SkipCopy()
 				return c.Work(ctx)
 			},
 		},

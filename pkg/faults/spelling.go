@@ -43,7 +43,7 @@ func nearest(word string, valid []string) string {
 func CheckKey(key string) error {
 	const mostEdits = 3
 	// Judging a key is slow, and every claim has several of Kubernetes' own.
-	if key == RulesKey || key == StatusKey || key == FileLayerKey || strings.Contains(key, "kubernetes.io/") {
+	if key == RulesKey || key == StatusKey || key == RevisionKey || key == FileLayerKey || strings.Contains(key, "kubernetes.io/") {
 		return nil
 	}
 	folded := fold(key)

@@ -1,6 +1,7 @@
 package faults
 
 import (
+	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 )
@@ -27,7 +28,7 @@ const (
 // Status is what the driver made of the rules. It is the JSON in the StatusKey
 // annotation.
 type Status struct {
-	// Text is the rules' text that this status answers, exactly as written.
+	// Text is the rules' text that this status answers: see Echo.
 	Text string `json:"text"`
 	// Source is empty when no object sets any rules.
 	Source Source `json:"source,omitempty"`
@@ -36,6 +37,21 @@ type Status struct {
 	// Error says why Text is invalid. Rules are then the last valid ones.
 	Error string       `json:"error,omitempty"`
 	Rules []RuleStatus `json:"rules"`
+	// Revisions echoes the RevisionKey annotation of each source that has one.
+	Revisions map[Source]string `json:"revisions,omitempty"`
+	// State is AwaitingRemount, with a Reason, when the volume itself needs a new
+	// pod whatever its rules, as when its file layer was lost. Otherwise it is empty.
+	State  State  `json:"state,omitempty"`
+	Reason string `json:"reason,omitempty"`
+}
+
+// Echo returns rules' text as a Status repeats it: exactly as written, unless it is
+// past MaxText. An object's annotations have a limit too, and the status must fit.
+func Echo(text string) string {
+	if len(text) <= MaxText {
+		return text
+	}
+	return fmt.Sprintf("%.*s… (%d bytes, SHA-256 %x)", longestEcho, text, len(text), sha256.Sum256([]byte(text)))
 }
 
 // RuleStatus is where one rule stands.
@@ -44,6 +60,8 @@ type RuleStatus struct {
 	Rule  string `json:"rule"`
 	Fault string `json:"fault"`
 	State State  `json:"state"`
+	// Source is set for a rule that is inherited from a weaker source than the Status's.
+	Source Source `json:"source,omitempty"`
 	// Reason says why a rule is pending or refused, or what it still waits for.
 	Reason string `json:"reason,omitempty"`
 	Fired  int64  `json:"fired"`

@@ -8,16 +8,17 @@ import (
 
 func init() {
 	register(Fault{
-		Name:    "stuck-unpublish",
-		Group:   Founding,
-		Summary: "Something holds the pod's mount, so the real unmount fails and the deleted pod stays.",
-		Symptom: Symptom{KubeletLog, "target is busy"},
-		Heals:   healsAtRetry,
+		Name:     "stuck-unpublish",
+		Section:  MountReports,
+		Summary:  "Something holds the pod's mount, so the real unmount fails and the deleted pod stays.",
+		Symptom:  Symptom{KubeletLog, "target is busy"},
+		Provoked: ByPodDeletion,
+		Heals:    healsAtRetry,
 		Call: &CallHooks{
 			On:   on(NodeUnpublishVolume),
 			When: knownTarget,
 			Strike: func(ctx context.Context, c *Call) (proto.Message, error) {
-				held, err := c.Volume.HoldTarget(c.Target())
+				held, err := c.Volume.Mounts.HoldTarget(c.Target())
 				return c.whileHolding(ctx, held, err)
 			},
 		},

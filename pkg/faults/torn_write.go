@@ -1,30 +1,24 @@
 package faults
 
-import (
-	"context"
-	"log/slog"
-)
+import "context"
 
 func init() {
 	register(Fault{
 		Name:        "torn-write",
-		Group:       FileLayer,
+		Section:     FileLayer,
 		Summary:     "The first half of one write reaches the disk, and then the power goes.",
 		Options:     []Option{pathOption.Option},
 		Symptom:     Symptom{InPod, "Input/output error"},
+		Provoked:    ByFileActivity,
+		Healing:     WithNewPod,
 		Heals:       healsAtMount,
 		Destructive: true,
 		Once:        true,
-		Fits:        needsFilesystem,
+		Needs:       Needs{FileLayer: true},
 		File: &FileHooks{
-			When: func(r Rule, req FileRequest) bool { return req.Op == OpWrite && req.Size > 1 && onPath(r, req) },
-			Strike: func(_ context.Context, s Scene, _ FileRequest, effect *FileEffect) {
-				effect.Tear = func() {
-					if err := s.Volume.CutPower(); err != nil {
-						slog.Error("could not cut the power after a torn write", "error", err)
-					}
-				}
-			},
+			When:   func(r Rule, req FileRequest) bool { return req.Op == OpWrite && req.Size > 1 && onPath(r, req) },
+			Strike: func(_ context.Context, _ FileFiring, _ FileRequest, effect *FileEffect) { effect.Tear = func() {} },
+			Finish: func(_ context.Context, s Env) error { return s.Volume.Device.CutPower() },
 		},
 		Undo: restoreDevice,
 	})

@@ -75,8 +75,8 @@ func (r Rule) Expired(p Progress, now time.Time) bool {
 	return known && !now.Before(expiry)
 }
 
-// Luck returns a number in [0, 1) that belongs to the latest chance.
-func (p Progress) Luck() float64 { return p.draw(1) }
+// Random returns a number in [0, 1) that belongs to the latest chance.
+func (p Progress) Random() float64 { return p.draw(1) }
 
 // draw depends only on the seed and the count, so a restart changes nothing.
 func (p Progress) draw(purpose uint64) float64 {

@@ -9,7 +9,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/faultcsi/faultcsi/internal/seeded"
+	"github.com/faultcsi/faultcsi/internal/testing/seeded"
 )
 
 func mustRule(text string) Rule {

@@ -5,12 +5,13 @@ import "context"
 func init() {
 	wait := newOption("time", durationKind, "how long to wait").required()
 	register(Fault{
-		Name:    "delay",
-		Group:   BuildingBlock,
-		Summary: "A call waits, and then does its work.",
-		Options: []Option{rpcOption.Option, wait.Option, jitterOption.Option},
-		Symptom: Symptom{Where: Nowhere},
-		Heals:   "A waiting call goes ahead at once.",
+		Name:     "delay",
+		Section:  BuildingBlock,
+		Summary:  "A call waits, and then does its work.",
+		Options:  []Option{rpcOption.Option, wait.Option, jitterOption.Option},
+		Symptom:  Symptom{Where: Nowhere},
+		Provoked: ByNamedCall,
+		Heals:    "A waiting call goes ahead at once.",
 		Call: &CallHooks{
 			On: rpcOption.of,
 			Wait: func(ctx context.Context, c *Call) error {
@@ -21,12 +22,13 @@ func init() {
 	})
 
 	register(Fault{
-		Name:    "hang",
-		Group:   BuildingBlock,
-		Summary: "A call blocks until the rule heals or the caller gives up.",
-		Options: []Option{rpcOption.Option},
-		Symptom: Symptom{Where: Nowhere},
-		Heals:   "A blocked call goes ahead at once.",
+		Name:     "hang",
+		Section:  BuildingBlock,
+		Summary:  "A call blocks until the rule heals or the caller gives up.",
+		Options:  []Option{rpcOption.Option},
+		Symptom:  Symptom{Where: Nowhere},
+		Provoked: ByNamedCall,
+		Heals:    "A blocked call goes ahead at once.",
 		Call: &CallHooks{
 			On: rpcOption.of,
 			Wait: func(ctx context.Context, c *Call) error {
@@ -37,15 +39,16 @@ func init() {
 	})
 
 	register(Fault{
-		Name:    "stuck-operation",
-		Group:   BuildingBlock,
-		Summary: "A call blocks and keeps the volume's lock after its caller has left, so retries get Aborted.",
-		Options: []Option{rpcOption.Option},
-		Symptom: Symptom{ClaimEvent, "an operation with the given Volume ID … already exists"},
-		Heals:   "The lock is let go at once.",
+		Name:     "stuck-operation",
+		Section:  BuildingBlock,
+		Summary:  "A call blocks and keeps the volume's lock after its caller has left, so retries get Aborted.",
+		Options:  []Option{rpcOption.Option},
+		Symptom:  Symptom{ClaimEvent, "an operation with the given Volume ID … already exists"},
+		Provoked: ByNamedCall,
+		Heals:    "The lock is let go at once.",
 		Call: &CallHooks{
-			On:        rpcOption.of,
-			HoldsLock: true,
+			On:           rpcOption.of,
+			BlocksOthers: true,
 			Wait: func(ctx context.Context, c *Call) error {
 				c.block(context.WithoutCancel(ctx))
 				return nil

@@ -18,37 +18,41 @@ var (
 
 func init() {
 	register(Fault{
-		Name:    "wrong-topology",
-		Group:   Reported,
-		Summary: "The PersistentVolume is tied to a zone with no node, so its pod cannot be scheduled.",
-		Options: []Option{zoneOption.Option},
-		Symptom: Symptom{PodEvent, "node affinity"},
-		Heals:   "Only with a new claim, since the PersistentVolume keeps its affinity.",
-		Note:    "strikes only when the volume is created",
-		Call:    &CallHooks{On: on(CreateVolume), Strike: editAnswer(tieToZone)},
+		Name:     "wrong-topology",
+		Section:  Reported,
+		Summary:  "The PersistentVolume is tied to a zone with no node, so its pod cannot be scheduled.",
+		Options:  []Option{zoneOption.Option},
+		Symptom:  Symptom{PodEvent, "node affinity"},
+		Provoked: ByNewClaim,
+		Healing:  WithNewClaim,
+		Heals:    "Only with a new claim, since the PersistentVolume keeps its affinity.",
+		Note:     "strikes only when the volume is created",
+		Call:     &CallHooks{On: on(CreateVolume), Edit: tieToZone},
 	})
 
 	register(Fault{
-		Name:    "wrong-stats",
-		Group:   Reported,
-		Summary: "The usage that the driver reports is rewritten, which sets off false alerts.",
-		Options: []Option{usedOption.Option, inodesUsedOption.Option},
-		Symptom: Symptom{VolumeMetrics, "kubelet_volume_stats_used_bytes"},
-		Heals:   healsAtPoll,
-		Call:    &CallHooks{On: on(NodeGetVolumeStats), Strike: editAnswer(rewriteUsage)},
+		Name:     "wrong-stats",
+		Section:  Reported,
+		Summary:  "The usage that the driver reports is rewritten, which sets off false alerts.",
+		Options:  []Option{usedOption.Option, inodesUsedOption.Option},
+		Symptom:  Symptom{VolumeMetrics, "kubelet_volume_stats_used_bytes"},
+		Provoked: ByPoll,
+		Heals:    healsAtPoll,
+		Call:     &CallHooks{On: on(NodeGetVolumeStats), Edit: rewriteUsage},
 	})
 
 	register(Fault{
-		Name:  "unhealthy",
-		Group: Reported,
+		Name:    "unhealthy",
+		Section: Reported,
 		Summary: "The volume health calls report trouble. It shows where the cluster has the CSIVolumeHealth gate on, " +
 			"and before Kubernetes 1.37 as an event on the pod.",
-		Options: []Option{troubleOption.Option},
-		Symptom: Symptom{ObjectStatus, "the volume is degraded"},
-		Heals:   healsAtPoll,
+		Options:  []Option{troubleOption.Option},
+		Symptom:  Symptom{ObjectStatus, "the volume is degraded"},
+		Provoked: ByPoll,
+		Heals:    healsAtPoll,
 		Call: &CallHooks{
-			On:     on(NodeGetVolumeHealth, ControllerGetVolumeHealth, NodeGetVolumeStats),
-			Strike: editAnswer(reportTrouble),
+			On:   on(NodeGetVolumeHealth, ControllerGetVolumeHealth, NodeGetVolumeStats),
+			Edit: reportTrouble,
 		},
 	})
 }

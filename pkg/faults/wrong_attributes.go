@@ -20,13 +20,14 @@ var (
 
 func init() {
 	register(Fault{
-		Name:    "wrong-attributes",
-		Group:   FileLayer,
-		Summary: "`stat` lies about files, and the kernel checks permissions against the lie. The disk is untouched.",
-		Options: []Option{falseSize.Option, falseMode.Option, falseUID.Option, falseGID.Option, falseMtime.Option, pathOption.Option},
-		Symptom: Symptom{Where: InPod},
-		Heals:   healsForOpenFiles,
-		Fits:    needsFilesystem,
+		Name:     "wrong-attributes",
+		Section:  FileLayer,
+		Summary:  "`stat` lies about files, and the kernel checks permissions against the lie. The disk is untouched.",
+		Options:  []Option{falseSize.Option, falseMode.Option, falseUID.Option, falseGID.Option, falseMtime.Option, pathOption.Option},
+		Symptom:  Symptom{Where: InPod},
+		Provoked: ByFileActivity,
+		Heals:    healsForOpenFiles,
+		Needs:    Needs{FileLayer: true},
 		Check: func(r Rule) error {
 			if lie(r, FileAttributes{}) == (FileAttributes{}) {
 				return errors.New("it needs something to lie about: size=, mode=, uid=, gid= or mtime=")
@@ -35,7 +36,7 @@ func init() {
 		},
 		File: &FileHooks{
 			When: func(r Rule, req FileRequest) bool { return req.Op == OpStat && chosen(r, req) },
-			Strike: func(_ context.Context, s Scene, _ FileRequest, effect *FileEffect) {
+			Strike: func(_ context.Context, s FileFiring, _ FileRequest, effect *FileEffect) {
 				effect.Attributes = lie(s.Rule, effect.Attributes)
 			},
 		},

@@ -12,7 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"pgregory.net/rapid"
 
-	"github.com/faultcsi/faultcsi/internal/seeded"
+	"github.com/faultcsi/faultcsi/internal/testing/seeded"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 

@@ -10,7 +10,7 @@ import (
 	"os"
 	"testing"
 
-	"github.com/faultcsi/faultcsi/internal/drivertest"
+	"github.com/faultcsi/faultcsi/internal/testing/drivertest"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 

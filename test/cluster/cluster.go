@@ -19,7 +19,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/faultcsi/faultcsi/internal/await"
+	"github.com/faultcsi/faultcsi/internal/poll"
 	"github.com/faultcsi/faultcsi/test/cluster/internal/cgroup"
 	"github.com/faultcsi/faultcsi/test/cluster/internal/shell"
 	"github.com/faultcsi/faultcsi/test/cluster/internal/supervisor"
@@ -155,7 +155,7 @@ func socketPath(dir, host string) string { return filepath.Join(dir, "sockets", 
 func waitFor(ctx context.Context, what string, check func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	return await.Until(ctx, what, func() error { return check(ctx) })
+	return poll.Until(ctx, what, func() error { return check(ctx) })
 }
 
 func (c *Cluster) awaitSupervisor(ctx context.Context, host string) error {

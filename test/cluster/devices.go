@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/faultcsi/faultcsi/internal/loop"
+	"github.com/faultcsi/faultcsi/internal/storage/loop"
 )
 
 // A cluster's loop devices belong to the machine, and outlive any namespace.

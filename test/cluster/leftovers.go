@@ -12,7 +12,7 @@ import (
 
 	"github.com/moby/sys/mountinfo"
 
-	"github.com/faultcsi/faultcsi/internal/loop"
+	"github.com/faultcsi/faultcsi/internal/storage/loop"
 )
 
 // Volume identifies a volume in the paths that kubelet and the driver use.

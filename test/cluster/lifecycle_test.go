@@ -13,7 +13,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/faultcsi/faultcsi/internal/loop"
+	"github.com/faultcsi/faultcsi/internal/storage/loop"
 	"github.com/faultcsi/faultcsi/test/cluster/internal/cgroup"
 	"github.com/faultcsi/faultcsi/test/cluster/internal/shell"
 )

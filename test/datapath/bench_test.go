@@ -16,8 +16,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/faultcsi/faultcsi/internal/drivertest"
-	"github.com/faultcsi/faultcsi/internal/testenv"
+	"github.com/faultcsi/faultcsi/internal/testing/drivertest"
+	"github.com/faultcsi/faultcsi/internal/testing/testenv"
 )
 
 var rounds = flag.Int("rounds", 5, "the number of turns that each contender takes in a benchmark")

@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/faultcsi/faultcsi/internal/kernel"
+	"github.com/faultcsi/faultcsi/internal/storage/kernel"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 

@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/faultcsi/faultcsi/internal/testenv"
+	"github.com/faultcsi/faultcsi/internal/testing/testenv"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
@@ -25,7 +25,7 @@ var victimRules = map[string]string{
 // Each wait for a killed process is the check that it can die.
 func TestKillingTheDriverUnderEachFault(t *testing.T) {
 	for _, fault := range faults.All() {
-		if fault.Group != faults.RunningPod && fault.Group != faults.FileLayer {
+		if fault.Section != faults.RunningPod && fault.Section != faults.FileLayer {
 			continue
 		}
 		rule, ok := victimRules[fault.Name]
@@ -34,8 +34,8 @@ func TestKillingTheDriverUnderEachFault(t *testing.T) {
 		}
 		var setups []setup
 		for _, s := range append(filesystems, block) {
-			fits := fault.Fits == nil || fault.Fits(faults.Shape{Filesystem: s.filesystem}) == nil
-			if fits && (s.layered || fault.Group == faults.RunningPod) {
+			fits := fault.Needs.Check(faults.Shape{Filesystem: s.filesystem}) == nil
+			if fits && (s.layered || fault.Section == faults.RunningPod) {
 				setups = append(setups, s)
 			}
 		}

@@ -12,8 +12,8 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"golang.org/x/sys/unix"
 
-	"github.com/faultcsi/faultcsi/internal/drivertest"
-	"github.com/faultcsi/faultcsi/internal/testenv"
+	"github.com/faultcsi/faultcsi/internal/testing/drivertest"
+	"github.com/faultcsi/faultcsi/internal/testing/testenv"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 

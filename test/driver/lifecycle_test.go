@@ -14,8 +14,8 @@ import (
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
 
-	"github.com/faultcsi/faultcsi/internal/drivertest"
-	"github.com/faultcsi/faultcsi/internal/testenv"
+	"github.com/faultcsi/faultcsi/internal/testing/drivertest"
+	"github.com/faultcsi/faultcsi/internal/testing/testenv"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 

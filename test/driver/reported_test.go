@@ -9,8 +9,8 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
 
-	"github.com/faultcsi/faultcsi/internal/drivertest"
-	"github.com/faultcsi/faultcsi/internal/testenv"
+	"github.com/faultcsi/faultcsi/internal/testing/drivertest"
+	"github.com/faultcsi/faultcsi/internal/testing/testenv"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 

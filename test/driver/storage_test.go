@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
 
-	"github.com/faultcsi/faultcsi/internal/drivertest"
+	"github.com/faultcsi/faultcsi/internal/testing/drivertest"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
@@ -35,7 +35,7 @@ func TestUnreadableStateHarmsOnlyItsOwnVolume(t *testing.T) {
 			d.Restart()
 
 			for _, rpc := range story {
-				if !rpc.OfSnapshots() {
+				if !rpc.Facts().OfSnapshots {
 					v.Fails(rpc, codes.DataLoss, text)
 				}
 			}

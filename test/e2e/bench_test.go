@@ -8,7 +8,7 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 
 	"github.com/faultcsi/faultcsi/internal/names"
-	"github.com/faultcsi/faultcsi/internal/volume"
+	"github.com/faultcsi/faultcsi/internal/storage"
 
 	"flag"
 	"fmt"
@@ -158,7 +158,7 @@ func BenchmarkRouterDelay(b *testing.B) {
 			conn, err := grpc.NewClient(endpoint, grpc.WithTransportCredentials(insecure.NewCredentials()))
 			s.must(err)
 			defer conn.Close()
-			client, ctx, id := csi.NewControllerClient(conn), b.Context(), string(volume.IDFor(create.GetName()))
+			client, ctx, id := csi.NewControllerClient(conn), b.Context(), string(storage.IDFor(create.GetName()))
 			took := map[string][]time.Duration{}
 			for b.Loop() {
 				start := time.Now()

@@ -48,7 +48,7 @@ var (
 func TestFoundingFaultsArmedBeforeTheFirstMount(t *testing.T) {
 	t.Parallel()
 	for _, fault := range faults.All() {
-		if fault.Group != faults.Founding {
+		if fault.Section != faults.MountReports {
 			continue
 		}
 		c, ok := foundingCases[fault.Name]

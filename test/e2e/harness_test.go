@@ -15,9 +15,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/faultcsi/faultcsi/internal/await"
-	"github.com/faultcsi/faultcsi/internal/reproduce"
-	"github.com/faultcsi/faultcsi/internal/sandbox"
+	"github.com/faultcsi/faultcsi/internal/cli/reproduce"
+	"github.com/faultcsi/faultcsi/internal/cli/sandbox"
+	"github.com/faultcsi/faultcsi/internal/poll"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 	"github.com/faultcsi/faultcsi/pkg/faulttest"
 	"github.com/faultcsi/faultcsi/test/cluster"
@@ -78,7 +78,7 @@ func (s *scene) must(err error) {
 // eventually repeats check until it returns nil.
 func (s *scene) eventually(what string, check func() error) {
 	s.t.Helper()
-	s.must(await.Until(s.ctx(), what, check))
+	s.must(poll.Until(s.ctx(), what, check))
 }
 
 // shows checks that text contains want, in which "…" stands for anything.

@@ -16,7 +16,7 @@ import (
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/tools/cache"
 
-	"github.com/faultcsi/faultcsi/internal/sandbox"
+	"github.com/faultcsi/faultcsi/internal/cli/sandbox"
 	"github.com/faultcsi/faultcsi/test/cluster"
 )
 

@@ -19,7 +19,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/faultcsi/faultcsi/internal/names"
-	"github.com/faultcsi/faultcsi/internal/volume"
+	"github.com/faultcsi/faultcsi/internal/storage"
 	"github.com/faultcsi/faultcsi/test/cluster"
 )
 
@@ -177,7 +177,7 @@ func TestVolumeOfAClaimThatNeverBoundIsCollected(t *testing.T) {
 	s.claim("data", withRules("error rpc=CreateVolume when=after, error rpc=DeleteVolume"))
 	s.pod("app", "data", onNode("node1"))
 	s.waitWarning("code = Internal")
-	id := string(volume.IDFor("pvc-" + s.kubectl("get", "pvc", "data", "-o", "jsonpath={.metadata.uid}")))
+	id := string(storage.IDFor("pvc-" + s.kubectl("get", "pvc", "data", "-o", "jsonpath={.metadata.uid}")))
 	s.waitCopies(id, "node1")
 
 	s.deletePod("app")

@@ -7,7 +7,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"github.com/faultcsi/faultcsi/internal/reproduce"
+	"github.com/faultcsi/faultcsi/internal/cli/reproduce"
 )
 
 // performance is a scene that plays a file from examples/ step by step, with

@@ -8,7 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/faultcsi/faultcsi/internal/reproduce"
+	"github.com/faultcsi/faultcsi/internal/cli/reproduce"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 	"github.com/faultcsi/faultcsi/pkg/faulttest"
 )

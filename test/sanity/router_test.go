@@ -3,7 +3,7 @@ package sanity
 import (
 	"testing"
 
-	"github.com/faultcsi/faultcsi/internal/router/routertest"
+	"github.com/faultcsi/faultcsi/internal/cluster/router/routertest"
 )
 
 // The suite has one node, and the router puts about half of the volumes on the other, so attaching them moves them.

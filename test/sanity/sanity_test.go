@@ -13,7 +13,7 @@ import (
 
 	"github.com/kubernetes-csi/csi-test/v5/pkg/sanity"
 
-	"github.com/faultcsi/faultcsi/internal/drivertest"
+	"github.com/faultcsi/faultcsi/internal/testing/drivertest"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 

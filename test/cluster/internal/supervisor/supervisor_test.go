@@ -10,7 +10,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/faultcsi/faultcsi/internal/testenv"
+	"github.com/faultcsi/faultcsi/internal/testing/testenv"
 )
 
 // There is one test, since a process can have only one reaper.

@@ -1,0 +1,188 @@
+// Package kube is the driver's link to Kubernetes: rules come in from
+// annotations, and status and events go out.
+package kube
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"strconv"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	storagev1client "k8s.io/client-go/kubernetes/typed/storage/v1"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/faultcsi/faultcsi/internal/engine"
+	"github.com/faultcsi/faultcsi/internal/storage"
+	"github.com/faultcsi/faultcsi/pkg/faults"
+)
+
+// patience is how long a CSI call waits for the API server before it goes on
+// with the last known rules.
+const patience = 2 * time.Second
+
+// object is one of the four kinds of Kubernetes object that carry rules.
+type object interface {
+	metav1.Object
+	runtime.Object
+}
+
+// resource is a kind of object, and the driver's watch on it.
+type resource struct {
+	name     string
+	informer cache.SharedInformer
+}
+
+// Cluster implements engine.Cluster.
+type Cluster struct {
+	client   corev1client.CoreV1Interface
+	csiNodes storagev1client.CSINodeInterface
+	node     string
+
+	volumes, claims, namespaces, nodes resource
+	reports                            *reporter
+}
+
+// New returns the link for one node's driver. It does nothing until Run.
+func New(config *rest.Config, node string) (*Cluster, error) {
+	config = rest.CopyConfig(config)
+	// Each CSI call reads its rules afresh, so its pace is the only limit needed.
+	config.QPS = -1
+	config.ContentType = runtime.ContentTypeProtobuf
+	config.WarningHandler = rest.NoWarnings{}
+	client, err := corev1client.NewForConfig(config)
+	if err != nil {
+		return nil, err
+	}
+	storage, err := storagev1client.NewForConfig(config)
+	if err != nil {
+		return nil, err
+	}
+	watch := func(name string, example object, selector fields.Selector) resource {
+		source := cache.NewListWatchFromClient(client.RESTClient(), name, metav1.NamespaceAll, selector)
+		return resource{name, cache.NewSharedInformer(source, example, 0)}
+	}
+	c := &Cluster{
+		client: client, csiNodes: storage.CSINodes(), node: node,
+		volumes:    watch("persistentvolumes", &corev1.PersistentVolume{}, fields.Everything()),
+		claims:     watch("persistentvolumeclaims", &corev1.PersistentVolumeClaim{}, fields.Everything()),
+		namespaces: watch("namespaces", &corev1.Namespace{}, fields.Everything()),
+		nodes:      watch("nodes", &corev1.Node{}, fields.OneTermEqualSelector("metadata.name", node)),
+	}
+	c.reports = newReporter(c)
+	return c, nil
+}
+
+// Run passes every change to observe, and writes reports, until ctx ends.
+func (c *Cluster) Run(ctx context.Context, observe func(engine.Observation)) error {
+	changed := func(item any) {
+		if tombstone, ok := item.(cache.DeletedFinalStateUnknown); ok {
+			item = tombstone.Obj
+		}
+		if o, ok := item.(object); ok {
+			observe(observationOf(o))
+		}
+	}
+	for _, r := range []resource{c.volumes, c.claims, c.namespaces, c.nodes} {
+		_, err := r.informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
+			AddFunc: changed, UpdateFunc: func(_, item any) { changed(item) }, DeleteFunc: changed,
+		})
+		if err = errors.Join(err, r.informer.SetTransform(dropManagedFields)); err != nil {
+			return err
+		}
+		go r.informer.RunWithContext(ctx)
+	}
+	c.reports.run(ctx)
+	return nil
+}
+
+// dropManagedFields saves memory: they are most of a small object.
+func dropManagedFields(item any) (any, error) {
+	if o, ok := item.(object); ok {
+		o.SetManagedFields(nil)
+	}
+	return item, nil
+}
+
+// Fetch implements engine.Cluster.
+func (c *Cluster) Fetch(ctx context.Context, ref engine.Ref) []engine.Observation {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	var found [4]object
+	var reads sync.WaitGroup
+	reads.Go(func() { found[0] = c.read(ctx, c.volumes, "", ref.PersistentVolume) })
+	reads.Go(func() { found[1] = c.read(ctx, c.claims, ref.Namespace, ref.Claim) })
+	reads.Go(func() { found[2] = c.read(ctx, c.namespaces, "", ref.Namespace) })
+	found[3] = c.read(ctx, c.nodes, "", c.node)
+	reads.Wait()
+	var observations []engine.Observation
+	for _, o := range found {
+		if o != nil {
+			observations = append(observations, observationOf(o))
+		}
+	}
+	return observations
+}
+
+// read returns nil for an object that does not exist.
+func (c *Cluster) read(ctx context.Context, r resource, namespace, name string) object {
+	if name == "" {
+		return nil
+	}
+	fresh, err := c.client.RESTClient().Get().NamespaceIfScoped(namespace, namespace != "").Resource(r.name).Name(name).Do(ctx).Get()
+	if o, ok := fresh.(object); ok && err == nil {
+		return o
+	}
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	slog.Warn("going on with the last known rules", "resource", r.name, "name", name, "error", err)
+	return r.cached(namespace, name)
+}
+
+func (r resource) cached(namespace, name string) object {
+	item, _, _ := r.informer.GetStore().GetByKey(cache.NewObjectName(namespace, name).String())
+	o, _ := item.(object)
+	return o
+}
+
+func observationOf(o object) engine.Observation {
+	// The API server's resource versions are numbers that only grow.
+	version, _ := strconv.ParseUint(o.GetResourceVersion(), 10, 64)
+	observation := engine.Observation{Version: version, Setting: settingOf(o.GetAnnotations())}
+	switch o := o.(type) {
+	case *corev1.PersistentVolume:
+		observation.Source, observation.Ref.PersistentVolume = faults.FromVolume, o.Name
+		if csi := o.Spec.CSI; csi != nil && csi.Driver == faults.DriverName {
+			observation.Volume = storage.ParseID(csi.VolumeHandle)
+		}
+		if claim := o.Spec.ClaimRef; claim != nil {
+			observation.Ref = engine.Ref{PersistentVolume: o.Name, Namespace: claim.Namespace, Claim: claim.Name, UID: string(claim.UID)}
+		}
+	case *corev1.PersistentVolumeClaim:
+		observation.Source, observation.Ref = faults.FromClaim, engine.Ref{Namespace: o.Namespace, Claim: o.Name, UID: string(o.UID)}
+	case *corev1.Namespace:
+		observation.Source, observation.Ref.Namespace = faults.FromNamespace, o.Name
+	case *corev1.Node:
+		observation.Source = faults.FromNode
+	}
+	return observation
+}
+
+func settingOf(annotations map[string]string) *engine.Setting {
+	switch text, set, badKey := faults.RulesIn(annotations); {
+	case badKey != nil:
+		return &engine.Setting{Text: text, BadKey: badKey.Error()}
+	case set:
+		return &engine.Setting{Text: text}
+	}
+	return nil
+}

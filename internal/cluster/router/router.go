@@ -1,0 +1,82 @@
+// Package router is the cluster-wide CSI controller. It sends each call to the
+// node that owns the volume, and moves a volume to the node that is to attach
+// it. It holds no fault logic, and its only state is the owner records in the
+// API server, so it can be killed at any instant.
+package router
+
+import (
+	"context"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc"
+	"google.golang.org/protobuf/proto"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/metadata"
+
+	"github.com/faultcsi/faultcsi/internal/cluster/peer"
+	"github.com/faultcsi/faultcsi/internal/names"
+	"github.com/faultcsi/faultcsi/pkg/driver"
+)
+
+// Config is what a Router works with.
+type Config struct {
+	Kube kubernetes.Interface
+	// Objects looks up the claims and snapshot contents that creations were started for.
+	Objects metadata.Interface
+	Peers   *peer.Client
+}
+
+// Router serves the CSI identity, controller and group controller services.
+type Router struct {
+	driver.Identity
+	csi.UnimplementedControllerServer
+	csi.UnimplementedGroupControllerServer
+
+	records   records
+	objects   metadata.Interface
+	directory *peer.Directory
+	peers     *peer.Client
+	jobs      *jobs
+}
+
+// New returns a router once it knows the cluster's nodes. Its moves and watches end with ctx.
+func New(ctx context.Context, config Config) (*Router, error) {
+	directory, err := peer.WatchDirectory(ctx, config.Kube)
+	if err != nil {
+		return nil, err
+	}
+	return &Router{
+		records:   records{config.Kube.CoreV1().ConfigMaps(names.Namespace)},
+		objects:   config.Objects,
+		directory: directory,
+		peers:     config.Peers,
+		jobs:      newJobs(ctx),
+	}, nil
+}
+
+// NewServer returns a gRPC server with the router's services. Its calls pass through the interceptors first.
+func (r *Router) NewServer(interceptors ...grpc.UnaryServerInterceptor) *grpc.Server {
+	server := grpc.NewServer(grpc.ChainUnaryInterceptor(append(interceptors, checkRequest)...))
+	csi.RegisterIdentityServer(server, r)
+	csi.RegisterControllerServer(server, r)
+	csi.RegisterGroupControllerServer(server, r)
+	return server
+}
+
+// checkRequest refuses what a node would, before a record is made or a volume moved for it.
+func checkRequest(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
+	if err := driver.Check(request.(proto.Message)); err != nil {
+		return nil, driver.Status(err)
+	}
+	return handle(ctx, request)
+}
+
+// ControllerGetCapabilities answers as a node would. The sidecars ask before any node is up.
+func (*Router) ControllerGetCapabilities(ctx context.Context, request *csi.ControllerGetCapabilitiesRequest) (*csi.ControllerGetCapabilitiesResponse, error) {
+	return new(driver.Driver).ControllerGetCapabilities(ctx, request)
+}
+
+// GroupControllerGetCapabilities answers as a node would.
+func (*Router) GroupControllerGetCapabilities(ctx context.Context, request *csi.GroupControllerGetCapabilitiesRequest) (*csi.GroupControllerGetCapabilitiesResponse, error) {
+	return new(driver.Driver).GroupControllerGetCapabilities(ctx, request)
+}

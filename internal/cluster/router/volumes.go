@@ -1,0 +1,152 @@
+package router
+
+import (
+	"context"
+	"math/rand/v2"
+	"slices"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/faultcsi/faultcsi/internal/cluster/peer"
+	"github.com/faultcsi/faultcsi/internal/names"
+	"github.com/faultcsi/faultcsi/internal/storage"
+)
+
+var errNoNodes = status.Error(codes.Unavailable, "the driver is not running on any node")
+
+// CreateVolume records the owner before the first attempt, so that every retry meets the same node and its counts.
+func (r *Router) CreateVolume(ctx context.Context, request *csi.CreateVolumeRequest) (*csi.CreateVolumeResponse, error) {
+	var rec record
+	response, err := forward[csi.CreateVolumeResponse](ctx, r, request, func() (route peer.Route, err error) {
+		refused := rec
+		rec, route, err = r.placeVolume(ctx, request)
+		// If the record is the one that was just refused, the volume has not moved: its node has lost it.
+		route.MustExist = rec.Phase == ready && rec.version != refused.version
+		return route, err
+	})
+	if status.Code(err) == codes.ResourceExhausted {
+		r.leaveFullNode(ctx, rec)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return response, r.confirm(ctx, rec)
+}
+
+// placeVolume puts a clone or a restore beside its source, from where the attach
+// moves it, and any other volume on the node that the scheduler chose.
+func (r *Router) placeVolume(ctx context.Context, request *csi.CreateVolumeRequest) (record, peer.Route, error) {
+	rec, err := r.begin(ctx, volumeKind, string(storage.IDFor(request.GetName())), claimOf(request))
+	if err != nil || rec.Phase == ready {
+		return rec, r.routeTo(rec), err
+	}
+	source, err := r.locateSource(ctx, request.GetVolumeContentSource())
+	node := source.Node
+	switch {
+	case isMissing(err) && rec.Node != "":
+		node, err = rec.Node, nil // An earlier attempt may have finished before the source went.
+	case err != nil || node != "":
+	case rec.Node != "" && !r.directory.Deleted(rec.Node):
+		node = rec.Node
+	default:
+		node, err = r.chooseNode(ctx, request.GetAccessibilityRequirements())
+	}
+	if err == nil {
+		rec, err = r.placeOn(ctx, rec, node)
+	}
+	if source.Kind == volumeKind && source.Node == rec.Node {
+		return rec, peer.To(r.directory.Find(rec.Node), rec.copy(), source.copy()), err
+	}
+	return rec, r.routeTo(rec), err
+}
+
+// locateSource returns the zero record for a volume that starts empty.
+func (r *Router) locateSource(ctx context.Context, source *csi.VolumeContentSource) (record, error) {
+	switch {
+	case source.GetSnapshot() != nil:
+		return r.locate(ctx, snapshotKind, source.GetSnapshot().GetSnapshotId())
+	case source.GetVolume() != nil:
+		return r.locate(ctx, volumeKind, source.GetVolume().GetVolumeId())
+	}
+	return record{}, nil
+}
+
+// chooseNode takes the first allowed node that has room. Failing that it takes a full one, whose refusal says why.
+func (r *Router) chooseNode(ctx context.Context, allowed *csi.TopologyRequirement) (string, error) {
+	var candidates []string
+	for _, topology := range slices.Concat(allowed.GetPreferred(), allowed.GetRequisite()) {
+		if node := topology.GetSegments()[names.TopologyKey]; node != "" && !slices.Contains(candidates, node) {
+			candidates = append(candidates, node)
+		}
+	}
+	if len(candidates) == 0 {
+		candidates = r.directory.Names()
+		rand.Shuffle(len(candidates), func(i, j int) { candidates[i], candidates[j] = candidates[j], candidates[i] })
+	}
+	full, failure := "", errNoNodes
+	for _, node := range candidates {
+		hasRoom, err := ask(ctx, r, peer.HasRoom, node, peer.Empty{})
+		switch {
+		case err != nil:
+			failure = err
+		case hasRoom:
+			return node, nil
+		case full == "":
+			full = node
+		}
+	}
+	if full == "" {
+		return "", failure
+	}
+	return full, nil
+}
+
+// leaveFullNode frees a pending volume from a node whose disk is really full,
+// so that the next attempt can go elsewhere. If that fails, the next attempt ends here again.
+func (r *Router) leaveFullNode(ctx context.Context, rec record) {
+	if rec.Phase != pending {
+		return
+	}
+	if hasRoom, err := ask(ctx, r, peer.HasRoom, rec.Node, peer.Empty{}); err == nil && !hasRoom {
+		_ = r.jobs.run(ctx, rec.ID, "collect", func(ctx context.Context) error { return r.collect(ctx, rec) })
+	}
+}
+
+// DeleteVolume deletes the volume on its owner, then the record.
+func (r *Router) DeleteVolume(ctx context.Context, request *csi.DeleteVolumeRequest) (*csi.DeleteVolumeResponse, error) {
+	return &csi.DeleteVolumeResponse{}, r.delete(ctx, volumeKind, request.GetVolumeId(), func(rec record, _ string) error {
+		if rec.DetachOwed {
+			// If this fails, the node's refusal to delete says why.
+			_ = r.jobs.run(ctx, rec.ID, "settle", r.settleJob(rec))
+		}
+		_, err := forward[csi.DeleteVolumeResponse](ctx, r, request, r.toOwner(ctx, rec.ID))
+		return err
+	})
+}
+
+// ValidateVolumeCapabilities asks the volume's owner.
+func (r *Router) ValidateVolumeCapabilities(ctx context.Context, request *csi.ValidateVolumeCapabilitiesRequest) (*csi.ValidateVolumeCapabilitiesResponse, error) {
+	return forward[csi.ValidateVolumeCapabilitiesResponse](ctx, r, request, r.toOwner(ctx, request.GetVolumeId()))
+}
+
+// ControllerExpandVolume asks the volume's owner.
+func (r *Router) ControllerExpandVolume(ctx context.Context, request *csi.ControllerExpandVolumeRequest) (*csi.ControllerExpandVolumeResponse, error) {
+	return forward[csi.ControllerExpandVolumeResponse](ctx, r, request, r.toOwner(ctx, request.GetVolumeId()))
+}
+
+// ControllerModifyVolume asks the volume's owner.
+func (r *Router) ControllerModifyVolume(ctx context.Context, request *csi.ControllerModifyVolumeRequest) (*csi.ControllerModifyVolumeResponse, error) {
+	return forward[csi.ControllerModifyVolumeResponse](ctx, r, request, r.toOwner(ctx, request.GetVolumeId()))
+}
+
+// ControllerGetVolume asks the volume's owner.
+func (r *Router) ControllerGetVolume(ctx context.Context, request *csi.ControllerGetVolumeRequest) (*csi.ControllerGetVolumeResponse, error) {
+	return forward[csi.ControllerGetVolumeResponse](ctx, r, request, r.toOwner(ctx, request.GetVolumeId()))
+}
+
+// ControllerGetVolumeHealth asks the volume's owner.
+func (r *Router) ControllerGetVolumeHealth(ctx context.Context, request *csi.ControllerGetVolumeHealthRequest) (*csi.ControllerGetVolumeHealthResponse, error) {
+	return forward[csi.ControllerGetVolumeHealthResponse](ctx, r, request, r.toOwner(ctx, request.GetVolumeId()))
+}

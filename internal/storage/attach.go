@@ -1,0 +1,118 @@
+package storage
+
+import (
+	"errors"
+
+	"github.com/faultcsi/faultcsi/internal/storage/journal"
+	"github.com/faultcsi/faultcsi/internal/storage/loop"
+)
+
+// Attach gives the volume a device on this node. Every target of a read-only
+// attachment is read-only.
+func (v *Volume) Attach(readOnly bool) error {
+	state := v.State()
+	if state.Attached {
+		if state.AttachedReadOnly != readOnly {
+			return failf(ErrConflict, "volume %s is already attached with readonly=%t", v.id, state.AttachedReadOnly)
+		}
+		_, err := v.needDevice()
+		return err
+	}
+	if limit := v.store.MaxAttached; limit > 0 && !state.Inline() {
+		v.store.attaching.Lock()
+		defer v.store.attaching.Unlock()
+		if len(v.store.AttachedVolumes()) >= limit {
+			return failf(ErrExhausted, "node %s already has its limit of %d volumes attached", v.store.Node, limit)
+		}
+	}
+	if _, err := v.needDevice(); err != nil {
+		return err
+	}
+	err := v.update(journal.SurvivesPowerLoss, func(s *State) { s.Attached, s.AttachedReadOnly = true, readOnly })
+	if err != nil {
+		return errors.Join(err, v.releaseDevice())
+	}
+	return nil
+}
+
+// Reattach brings back the devices that went with the last driver or a reboot.
+// One that cannot come back now is tried again when it is needed.
+func (s *Store) Reattach() error {
+	var failures []error
+	for _, v := range s.AttachedVolumes() {
+		if v.device.Load() != nil {
+			continue
+		}
+		if v.State().Block { // For which having the device is being staged.
+			v.state.Store(v.edited(func(s *State) { s.Staging = "" }))
+		}
+		_, err := v.needDevice()
+		failures = append(failures, err)
+	}
+	return errors.Join(failures...)
+}
+
+// needDevice returns the volume's device, attaching one if there is none.
+func (v *Volume) needDevice() (*loop.Device, error) {
+	if device := v.device.Load(); device != nil {
+		return device, nil
+	}
+	device, err := loop.Attach(v.imagePath(), false)
+	v.device.Store(device)
+	return device, err
+}
+
+// Detach takes the device away. It refuses while the volume is mounted.
+func (v *Volume) Detach() error {
+	if v.Staged() || len(v.State().Targets) > 0 {
+		return v.inUse()
+	}
+	if err := v.releaseReadOnlyDevice(); err != nil {
+		return err
+	}
+	if err := v.releaseDevice(); err != nil || !v.Attached() {
+		return err
+	}
+	return v.forget(journal.SurvivesPowerLoss, func(s *State) {
+		s.Attached, s.AttachedReadOnly, s.Staging, s.MountOptions = false, false, "", nil
+	})
+}
+
+func (v *Volume) releaseDevice() error {
+	remaining, err := v.detach(v.device.Load())
+	v.device.Store(remaining)
+	return err
+}
+
+func (v *Volume) releaseReadOnlyDevice() (err error) {
+	v.readOnlyDevice, err = v.detach(v.readOnlyDevice)
+	return err
+}
+
+func (v *Volume) detach(device *loop.Device) (remaining *loop.Device, err error) {
+	if device == nil {
+		return nil, nil
+	}
+	if remaining, err = device.Detach(); errors.Is(err, loop.ErrBusy) {
+		err = v.inUse()
+	}
+	return remaining, err
+}
+
+func (v *Volume) devices() []*loop.Device {
+	var devices []*loop.Device
+	for _, device := range []*loop.Device{v.device.Load(), v.readOnlyDevice} {
+		if device != nil {
+			devices = append(devices, device)
+		}
+	}
+	return devices
+}
+
+// Device returns the path of the volume's device, or "" if it has none.
+func (v *Volume) Device() string {
+	if device := v.device.Load(); device != nil {
+		return device.Path()
+	}
+	return ""
+}

@@ -1,0 +1,63 @@
+package storage
+
+import (
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/faultcsi/faultcsi/internal/storage/loop"
+)
+
+// Release unmounts and detaches every volume, as a reboot would, and names what
+// it freed. It deletes no data.
+func (s *Store) Release(report io.Writer) error {
+	var failures []error
+	for _, v := range s.All() {
+		unlock := s.Lock(v.id)
+		device := v.Device()
+		if err := v.release(); err != nil {
+			failures = append(failures, fmt.Errorf("volume %s: %w", v.id, err))
+		} else if device != "" {
+			fmt.Fprintf(report, "freed %s of volume %s\n", device, v.id)
+		}
+		unlock()
+	}
+	return errors.Join(failures...)
+}
+
+func (v *Volume) release() error {
+	// A filesystem can write out what it holds only to a device that works.
+	if err := v.SetDeviceFailed(false); err != nil {
+		return err
+	}
+	if v.State().Block {
+		for _, device := range v.devices() {
+			if err := detachStacked(device); err != nil {
+				return err
+			}
+		}
+	}
+	for _, target := range v.Targets() {
+		if err := v.Unpublish(target); err != nil {
+			return err
+		}
+	}
+	if err := v.SetExtraMount(false); err != nil {
+		return err
+	}
+	if err := v.Unstage(v.State().Staging); err != nil {
+		return err
+	}
+	return errors.Join(v.releaseReadOnlyDevice(), v.releaseDevice())
+}
+
+// detachStacked frees the devices with which a kubelet held a raw block volume.
+func detachStacked(device *loop.Device) error {
+	stacked, err := device.Stacked()
+	for _, upper := range stacked {
+		if remaining, detachErr := upper.Detach(); detachErr != nil {
+			err = errors.Join(err, detachErr, remaining.Close())
+		}
+	}
+	return err
+}

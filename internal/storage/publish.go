@@ -1,0 +1,160 @@
+package storage
+
+import (
+	"context"
+	"errors"
+	"os"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/faultcsi/faultcsi/internal/storage/journal"
+	"github.com/faultcsi/faultcsi/internal/storage/loop"
+)
+
+// Publish makes the staged volume appear at a target.
+func (v *Volume) Publish(ctx context.Context, staging string, target Target, access Access) error {
+	state := v.State()
+	target.ReadOnly = target.ReadOnly || state.AttachedReadOnly || slices.Contains(access.MountOptions, "ro")
+	others := 0
+	for _, existing := range state.Targets {
+		switch {
+		case existing.Path != target.Path && (existing.Exclusive || target.Exclusive):
+			return failf(ErrWrongState, "volume %s is for a single pod, and is already published at %s", v.id, existing.Path)
+		case existing.Path != target.Path:
+			others++
+		case !isMountPoint(target.Path):
+		case existing.ReadOnly != target.ReadOnly:
+			return failf(ErrConflict, "volume %s is already published at %s with readonly=%t", v.id, target.Path, existing.ReadOnly)
+		default:
+			return nil
+		}
+	}
+	if state.Staging != staging || state.Block != access.Block {
+		return failf(ErrWrongState, "volume %s is not staged at %s", v.id, staging)
+	}
+	if isMountPoint(target.Path) {
+		return failf(ErrWrongState, "something else is mounted at %s", target.Path)
+	}
+
+	var source string
+	var err error
+	attributes := bindAttributes(slices.Concat(state.MountOptions, access.MountOptions), target.ReadOnly)
+	if state.Block {
+		source, err = v.blockSource(target.ReadOnly)
+		attributes = 0
+	} else {
+		source, err = v.filesystemSource(ctx, others > 0)
+	}
+	if err != nil {
+		return err
+	}
+	if err := v.update(journal.SurvivesKill, func(s *State) { s.dropTarget(target.Path); s.Targets = append(s.Targets, target) }); err != nil {
+		return err
+	}
+	if err = makeMountPoint(target.Path, state.Block); err == nil {
+		err = bind(source, target.Path, attributes)
+	}
+	if err != nil {
+		return errors.Join(err, v.Unpublish(target.Path))
+	}
+	return nil
+}
+
+func (s *State) dropTarget(path string) {
+	s.Targets = slices.DeleteFunc(s.Targets, func(t Target) bool { return t.Path == path })
+}
+
+// blockSource returns the device node to publish. A read-only mount of a node
+// does not stop writes to its device, so read-only targets get their own.
+func (v *Volume) blockSource(readOnly bool) (string, error) {
+	device, err := v.needDevice()
+	if err == nil && readOnly {
+		if err = device.Flush(); err == nil && v.readOnlyDevice == nil {
+			v.readOnlyDevice, err = loop.Attach(v.imagePath(), true)
+		}
+		device = v.readOnlyDevice
+	}
+	if err != nil {
+		return "", err
+	}
+	return device.Path(), errors.Join(device.SetPinned(true), loop.MakeSpareNodes())
+}
+
+// filesystemSource returns the directory to publish. Kubelet does not stage
+// again for a pod that replaces another, so a fresh mount is made here.
+func (v *Volume) filesystemSource(ctx context.Context, inUse bool) (string, error) {
+	if !inUse {
+		if err := v.stopLayer(); err != nil {
+			return "", err
+		}
+	}
+	state := v.State()
+	var err error
+	switch failed := v.Staged() && !v.freshlyMounted && v.Failed(); {
+	case failed && inUse:
+		err = failf(ErrWrongState, "the filesystem of volume %s has failed, and can be mounted again once no pod uses it", v.id)
+	case inUse && !v.Staged():
+		err = v.mountStaging(ctx, state.Filesystem)
+	case !inUse && (failed || !v.Staged() || state.Filesystem == Ext4 && state.needsGrowing()):
+		err = v.remount(ctx)
+	}
+	v.freshlyMounted = false
+	if err == nil && !inUse && v.mountLayer != nil {
+		err = v.startLayer()
+	}
+	if v.Layered() {
+		return v.mountPath(layerMount), err
+	}
+	return state.Staging, err
+}
+
+// Unpublish undoes Publish, and removes the target.
+func (v *Volume) Unpublish(path string) error {
+	known, bare := slices.Contains(v.Targets(), path), slices.Contains(v.State().Bare, path)
+	if !known && !bare {
+		return RemoveUnusedTarget(path)
+	}
+	if err := unmount(path); err != nil {
+		return err
+	}
+	remove := removeIfThere
+	if bare {
+		remove = os.RemoveAll
+	}
+	if err := remove(path); err != nil {
+		return err
+	}
+	err := v.forget(journal.SurvivesKill, func(s *State) {
+		s.dropTarget(path)
+		s.Bare = slices.DeleteFunc(s.Bare, func(p string) bool { return p == path })
+	})
+	if err != nil || len(v.State().Targets) > 0 {
+		return err
+	}
+	return v.stopLayer()
+}
+
+// RemoveUnusedTarget clears away an empty target that has nothing mounted on
+// it, as after a reboot. Anything else is not ours to touch.
+func RemoveUnusedTarget(path string) error {
+	if isMountPoint(path) {
+		return nil
+	}
+	if info, err := os.Lstat(path); err != nil || !info.IsDir() && info.Size() > 0 {
+		return nil //nolint:nilerr // There is nothing to remove.
+	}
+	if err := removeIfThere(path); !errors.Is(err, unix.ENOTEMPTY) {
+		return err
+	}
+	return nil
+}
+
+// MarkBare records that a pod was given this path with nothing mounted on it.
+// What the pod writes there is discarded at Unpublish.
+func (v *Volume) MarkBare(path string) error {
+	if slices.Contains(v.State().Bare, path) || isMountPoint(path) || holdsFiles(path) {
+		return nil
+	}
+	return v.update(journal.SurvivesPowerLoss, func(s *State) { s.Bare = append(s.Bare, path) })
+}

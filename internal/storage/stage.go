@@ -1,0 +1,174 @@
+package storage
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/moby/sys/mount"
+
+	"github.com/faultcsi/faultcsi/internal/storage/journal"
+	"github.com/faultcsi/faultcsi/internal/storage/loop"
+)
+
+// Staged reports whether the kernel has the volume ready to be published.
+func (v *Volume) Staged() bool {
+	state := v.State()
+	return state.Staging != "" && v.device.Load() != nil && (state.Block || isMountPoint(state.Staging))
+}
+
+// Stage mounts the volume's filesystem on a path. A raw block volume mounts
+// nothing, but keeps its device from then on even if the driver dies.
+func (v *Volume) Stage(ctx context.Context, path string, access Access) error {
+	state := v.State()
+	if !state.Attached {
+		return failf(ErrWrongState, "failed to find device path for volume %s: no such device is attached to %s", v.id, v.store.Node)
+	}
+	if err := state.CheckAccess(access); err != nil {
+		return err
+	}
+	if v.Staged() {
+		if state.Staging != path || state.Block != access.Block {
+			return failf(ErrConflict, "volume %s is already staged in another way, at %s", v.id, state.Staging)
+		}
+		return nil
+	}
+	if !access.Block && isMountPoint(path) {
+		return failf(ErrWrongState, "something else is mounted at %s", path)
+	}
+	device, err := v.needDevice()
+	if err != nil {
+		return err
+	}
+	if state.Blank {
+		if err := v.firstUse(ctx, device, access); err != nil {
+			return err
+		}
+	}
+	if access.Block {
+		if err := device.SetPinned(true); err != nil {
+			return err
+		}
+	}
+	err = v.update(journal.SurvivesKill, func(s *State) {
+		s.Staging, s.Block, s.MountOptions = path, access.Block, access.MountOptions
+	})
+	if err != nil || access.Block {
+		return err
+	}
+	if err := v.mountStaging(ctx, cmp.Or(v.State().Filesystem, access.Filesystem, Ext4)); err != nil {
+		return errors.Join(err, v.forgetStaging())
+	}
+	v.freshlyMounted = true
+	return nil
+}
+
+// firstUse records that a volume which was created as a raw device is no longer
+// blank, after formatting it if it is to be mounted.
+func (v *Volume) firstUse(ctx context.Context, device *loop.Device, access Access) error {
+	content := Content{Size: v.Size()}
+	if !access.Block {
+		var err error
+		if content, err = formatted(content, access); err != nil {
+			return err
+		}
+		err = v.withImage(func(image *os.File) error {
+			return errors.Join(v.store.format(ctx, image, content), image.Sync(), device.Flush())
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return v.update(journal.SurvivesPowerLoss, func(s *State) { s.Content = content })
+}
+
+func (v *Volume) mountStaging(ctx context.Context, filesystem Filesystem) error {
+	state := v.State()
+	// With targets, the filesystem is mounted still and no tool may touch it.
+	unmountedExt4 := filesystem == Ext4 && len(state.Targets) == 0
+	if unmountedExt4 {
+		if err := v.prepareExt4(ctx); err != nil {
+			return err
+		}
+	}
+	device, err := v.needDevice()
+	if err != nil {
+		return err
+	}
+	if err := os.MkdirAll(state.Staging, 0o750); err != nil {
+		return err
+	}
+	options := slices.Concat(filesystems[filesystem].mountOptions, state.MountOptions, []string{"nodev"})
+	if mount.Mount(device.Path(), state.Staging, string(filesystem), strings.Join(options, ",")) != nil {
+		if unmountedExt4 && v.ext4Condition() != notExt4 {
+			// Only damage is worth reporting here: mount names the other causes.
+			if err := v.fsck(ctx, "-fp"); errors.Is(err, errUncorrected) {
+				return err
+			}
+		}
+		if err := programs().Mount(device.Path(), state.Staging, string(filesystem), options); err != nil {
+			return err
+		}
+	}
+	if state.Filesystem == "" { // Someone formatted it as a raw device.
+		return v.update(journal.SurvivesPowerLoss, func(s *State) { s.Filesystem, s.FilesystemSize = filesystem, s.Size })
+	}
+	if filesystem == XFS && state.needsGrowing() && !state.readOnlyMount() {
+		return v.growMounted(ctx)
+	}
+	return nil
+}
+
+func (s *State) readOnlyMount() bool { return slices.Contains(s.MountOptions, "ro") }
+
+// Unstage undoes Stage. It refuses while the volume is published.
+func (v *Volume) Unstage(path string) error {
+	state := v.State()
+	if state.Staging != path {
+		return nil
+	}
+	if len(state.Targets) > 0 {
+		return failf(ErrWrongState, "volume %s is still published at %s", v.id, state.Targets[0].Path)
+	}
+	if device := v.device.Load(); state.Block && device != nil {
+		if err := errors.Join(v.releaseReadOnlyDevice(), device.Flush(), device.SetPinned(false)); err != nil {
+			return err
+		}
+	} else if err := v.unmountStaging(); err != nil {
+		return err
+	}
+	return v.forgetStaging()
+}
+
+func (v *Volume) unmountStaging() error {
+	if err := errors.Join(v.stopLayer(), v.DropBallast()); err != nil || !v.Staged() {
+		return err
+	}
+	v.trim()
+	return unmount(v.State().Staging)
+}
+
+func (v *Volume) forgetStaging() error {
+	return v.forget(journal.SurvivesKill, func(s *State) { s.Staging, s.MountOptions = "", nil })
+}
+
+// remount mounts afresh a staged filesystem that has no targets, which clears
+// a failure and lets ext4 grow.
+func (v *Volume) remount(ctx context.Context) error {
+	if err := v.unmountStaging(); err != nil {
+		return err
+	}
+	// Mounting it while it is mounted elsewhere would only share the old mount.
+	held, err := v.HoldDevice()
+	if errors.Is(err, loop.ErrBusy) {
+		return failf(ErrWrongState, "the filesystem of volume %s must be mounted afresh, but is still in use", v.id)
+	}
+	if err != nil {
+		return err
+	}
+	held.Close()
+	return v.mountStaging(ctx, v.State().Filesystem)
+}

@@ -1,0 +1,224 @@
+// Package storage keeps volumes on a node: image files, their loop devices and
+// mounts, and the state on disk. It knows nothing of gRPC, Kubernetes or faults.
+//
+// Every operation is idempotent, and leaves a state from which it can be
+// repeated if the process is killed at any point. One that changes a volume
+// needs the volume's lock: see Store.Lock.
+package storage
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/faultcsi/faultcsi/internal/storage/journal"
+	"github.com/faultcsi/faultcsi/internal/storage/loop"
+)
+
+// ID names a volume. It follows from the volume's name, so every attempt to
+// create a volume meets the same one, and it is safe as a file's name.
+type ID string
+
+// IDFor returns the ID of the volume with a name.
+func IDFor(name string) ID { return ID(hashName("vol-", name)) }
+
+// ParseID returns the volume that a caller's ID stands for. Kubelet makes up
+// the IDs of inline volumes, and those serve as their names.
+func ParseID(text string) ID {
+	if digits, ok := strings.CutPrefix(text, "vol-"); ok && len(digits) == 2*hashBytes {
+		if _, err := hex.DecodeString(digits); err == nil {
+			return ID(text)
+		}
+	}
+	return IDFor(InlineName(text))
+}
+
+// InlineName returns the name of the inline volume that kubelet calls id.
+func InlineName(id string) string { return "inline/" + id }
+
+const hashBytes = 12
+
+func hashName(prefix, name string) string {
+	sum := sha256.Sum256([]byte(name))
+	return prefix + hex.EncodeToString(sum[:hashBytes])
+}
+
+// Content describes an image, and so passes from a volume to its copies.
+type Content struct {
+	Size int64 `json:"size"`
+	// Filesystem is empty until the image is known to hold one. Once it is
+	// set, the image is never formatted again.
+	Filesystem Filesystem `json:"filesystem,omitempty"`
+	// FilesystemSize lags behind Size until the filesystem has been grown.
+	FilesystemSize int64 `json:"filesystemSize,omitempty"`
+	// Checking is set while e2fsck works on the filesystem.
+	Checking bool `json:"checking,omitempty"`
+	// Blank images have never been written to.
+	Blank bool `json:"blank,omitempty"`
+}
+
+// Source is what a volume was copied from. At most one field is set.
+type Source struct {
+	Snapshot SnapshotID `json:"snapshot,omitempty"`
+	Volume   ID         `json:"volume,omitempty"`
+}
+
+// Target is a path at which a volume is published.
+type Target struct {
+	Path     string `json:"path"`
+	ReadOnly bool   `json:"readOnly,omitempty"`
+	// Exclusive targets allow no other beside them.
+	Exclusive bool `json:"exclusive,omitempty"`
+}
+
+// State is all that is stored about a volume.
+type State struct {
+	Name string `json:"name"`
+	// Created is false while only the name and the notes exist.
+	Created bool `json:"created,omitempty"`
+	Content
+	Source Source `json:"source,omitzero"`
+	// Block is set for a volume that is used as a raw device.
+	Block bool `json:"block,omitempty"`
+	// Epoch counts the volume's moves between nodes.
+	Epoch uint64 `json:"epoch,omitempty"`
+
+	// Attached says what the caller was told. An idle device goes with the
+	// driver, and Reattach brings it back.
+	Attached         bool     `json:"attached,omitempty"`
+	AttachedReadOnly bool     `json:"attachedReadOnly,omitempty"`
+	Staging          string   `json:"staging,omitempty"`
+	MountOptions     []string `json:"mountOptions,omitempty"`
+	Targets          []Target `json:"targets,omitempty"`
+	// Bare are the paths that were handed out with nothing mounted on them.
+	Bare []string `json:"bare,omitempty"`
+
+	// Notes belong to the layer above, and go wherever the volume goes.
+	Notes json.RawMessage `json:"notes,omitempty"`
+	// Inherited are the source's notes, until the layer above has read them.
+	Inherited json.RawMessage `json:"inherited,omitempty"`
+}
+
+// Inline reports whether the volume lives and dies with one pod.
+func (s *State) Inline() bool { return strings.HasPrefix(s.Name, InlineName("")) }
+
+// Volume is a volume on this node.
+type Volume struct {
+	id    ID
+	store *Store
+
+	// state and device can be read without the volume's lock.
+	state  atomic.Pointer[State]
+	device atomic.Pointer[loop.Device]
+
+	saving  sync.Mutex // Guards file and removed.
+	file    *journal.File[State]
+	removed bool
+
+	// readOnlyDevice serves the read-only targets of a raw block volume.
+	readOnlyDevice *loop.Device
+	layer          atomic.Pointer[Layer]
+	mountLayer     LayerMounter
+	skipCopy       bool
+	// freshlyMounted spares the first publish a check that costs a journal commit.
+	freshlyMounted bool
+}
+
+// ID returns the volume's ID.
+func (v *Volume) ID() ID { return v.id }
+
+// State returns the volume's present state, which must not be changed.
+func (v *Volume) State() *State { return v.state.Load() }
+
+// Size returns the volume's size in bytes.
+func (v *Volume) Size() int64 { return v.State().Size }
+
+// Attached reports whether the volume is attached to this node.
+func (v *Volume) Attached() bool { return v.State().Attached }
+
+// Targets returns the paths at which the volume is published.
+func (v *Volume) Targets() []string {
+	var paths []string
+	for _, target := range v.State().Targets {
+		paths = append(paths, target.Path)
+	}
+	return paths
+}
+
+// SetNotes stores the notes. It needs no lock.
+func (v *Volume) SetNotes(notes json.RawMessage, durability journal.Durability) error {
+	return v.update(durability, func(s *State) { s.Notes = notes })
+}
+
+// DropInherited forgets the source's notes.
+func (v *Volume) DropInherited() error {
+	return v.update(journal.SurvivesKill, func(s *State) { s.Inherited = nil })
+}
+
+// DraftNotes sets notes that will be stored with the next change of state.
+func (v *Volume) DraftNotes(notes json.RawMessage) {
+	v.saving.Lock()
+	defer v.saving.Unlock()
+	v.state.Store(v.edited(func(s *State) { s.Notes = notes }))
+}
+
+func (v *Volume) update(durability journal.Durability, edit func(*State)) error {
+	return v.updateThen(durability, edit, nil)
+}
+
+func (v *Volume) updateThen(durability journal.Durability, edit func(*State), then func() error) error {
+	v.saving.Lock()
+	defer v.saving.Unlock()
+	if v.removed {
+		return notFound(v.id)
+	}
+	next := v.edited(edit)
+	if err := v.file.WriteThen(*next, durability, then); err != nil {
+		return err
+	}
+	v.state.Store(next)
+	return nil
+}
+
+// forget records that something was torn down. That holds even if it cannot be
+// stored, so that a full disk does not stop the very calls that free it: the
+// kernel is asked again at the next start.
+func (v *Volume) forget(durability journal.Durability, edit func(*State)) error {
+	err := v.update(durability, edit)
+	if isDiskFull(err) {
+		v.saving.Lock()
+		defer v.saving.Unlock()
+		v.state.Store(v.edited(edit))
+		return nil
+	}
+	return err
+}
+
+func (v *Volume) edited(edit func(*State)) *State {
+	next := *v.State()
+	next.Targets, next.Bare = slices.Clone(next.Targets), slices.Clone(next.Bare)
+	edit(&next)
+	return &next
+}
+
+func (v *Volume) imagePath() string { return v.store.path(volumesDir, string(v.id)+imageSuffix) }
+func (v *Volume) statePath() string { return v.store.path(volumesDir, string(v.id)+stateSuffix) }
+
+// ownMount names a mount that the driver makes for itself.
+type ownMount string
+
+const (
+	inlineMount  ownMount = "inline"
+	layerMount   ownMount = "layer"
+	ballastMount ownMount = "reserve"
+	extraMount   ownMount = "ref"
+)
+
+func (v *Volume) mountPath(kind ownMount) string {
+	return filepath.Join(v.store.path(mountsDir), string(v.id)+"."+string(kind))
+}

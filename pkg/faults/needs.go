@@ -1,0 +1,45 @@
+package faults
+
+import "errors"
+
+// Filesystem is what a volume is formatted with.
+type Filesystem string
+
+// The kinds of volume.
+const (
+	RawBlock Filesystem = ""
+	Ext4     Filesystem = "ext4"
+	XFS      Filesystem = "xfs"
+)
+
+// Shape is what decides whether a fault can work on a volume.
+type Shape struct {
+	Filesystem Filesystem
+	// Inline volumes are declared in a pod, and see only publish-level calls.
+	Inline bool
+}
+
+// Needs is what a fault requires of a volume. The zero value fits any.
+type Needs struct {
+	// Filesystem rules out a raw block volume. So does each of the other fields.
+	Filesystem bool
+	// Staging rules out an inline volume, which kubelet does not stage.
+	Staging bool
+	// FileLayer puts the file layer under the volume's next pod.
+	FileLayer bool
+	// NotXFS, unless empty, is why the fault cannot work on XFS.
+	NotXFS string
+}
+
+// Check says why a kind of volume does not meet the needs.
+func (n Needs) Check(shape Shape) error {
+	switch {
+	case n.Staging && shape.Inline:
+		return errors.New("kubelet does not stage an inline volume")
+	case n.NotXFS != "" && shape.Filesystem == XFS:
+		return errors.New(n.NotXFS)
+	case n != Needs{} && shape.Filesystem == RawBlock:
+		return errors.New("a raw block volume has no mounted filesystem")
+	}
+	return nil
+}

@@ -1,0 +1,112 @@
+package faults
+
+import (
+	"context"
+	"io"
+	"os"
+)
+
+// Volume is what a fault can do to its own volume, by role. It can reach no other.
+type Volume struct {
+	State  VolumeState
+	Disk   Disk
+	Device Device
+	Mounts Mounts
+	Space  Space
+	Files  Files
+	Layer  Layer
+}
+
+// VolumeState tells how far a volume is set up.
+type VolumeState interface {
+	Shape() Shape
+	Size() int64
+	Attached() bool
+	Staged() bool
+	// Targets are the paths at which the volume is published.
+	Targets() []string
+	// Failed reports whether only a fresh mount can make the volume work again.
+	Failed() bool
+}
+
+// Disk is the bytes of a volume that is not mounted.
+type Disk interface {
+	Peek(offset int64, length int) ([]byte, error)
+	Patch(offset int64, data []byte) error
+	// Check runs fsck, which also replays the journal.
+	Check(context.Context) error
+	// SkipCopy makes a volume that is about to be created ignore its source.
+	SkipCopy()
+}
+
+// Device is the volume's loop device, and the filesystem that stands on it.
+type Device interface {
+	Detach() error
+	// HoldDevice keeps the device busy until closed.
+	HoldDevice() (io.Closer, error)
+	// SetDeviceFailed makes all I/O to the device fail, or work again.
+	SetDeviceFailed(failed bool) error
+	// TurnReadOnly makes ext4 act as if it had found corruption.
+	TurnReadOnly() error
+	// CutPower stops the filesystem and drops all that was not synced.
+	CutPower() error
+}
+
+// Mounts is the volume's staging path and its targets.
+type Mounts interface {
+	// DropStaging unmounts the staging path, whoever uses it.
+	DropStaging() error
+	// SetStrayFile unmounts a target and leaves a file in its directory, or
+	// removes that file.
+	SetStrayFile(target string, present bool) error
+	// BindBlindly runs the mount program with no check of its source.
+	BindBlindly(source, target string) error
+	// HoldTarget keeps a mount busy until closed.
+	HoldTarget(target string) (io.Closer, error)
+	// SetExtraMount adds or removes a second mount of the staged filesystem.
+	SetExtraMount(present bool) error
+	// SetPrivate changes a target's propagation in the node's mount namespace.
+	SetPrivate(target string, private bool) error
+}
+
+// Space is the free blocks and inodes of the mounted filesystem.
+type Space interface {
+	// Space returns the filesystem's size, and the bytes still free.
+	Space() (total, free int64, err error)
+	// FreeInodes returns the number of files that can still be made.
+	FreeInodes() (int64, error)
+	// GrowBallast takes up more space, unseen, and DropBallast frees it all.
+	GrowBallast(bytes int64) error
+	DropBallast() error
+}
+
+// Files is what the mounted filesystem holds, under any file layer.
+type Files interface {
+	OpenRoot() (*os.Root, error)
+}
+
+// Layer is the file layer that the volume's pods go through.
+type Layer interface {
+	// AbortLayer breaks its connection to the kernel.
+	AbortLayer() error
+}
+
+// Node is what a node-wide fault can do to the driver.
+type Node interface {
+	Name() string
+	SetRegistered(bool) error
+	SetServing(bool) error
+	AttachedVolumes() int
+	// Crash ends the process.
+	Crash()
+}
+
+// Cluster is what a fault can ask of Kubernetes about its volume.
+type Cluster interface {
+	// FindEndpoints looks in the claim's namespace, and returns the API's error.
+	FindEndpoints(ctx context.Context, name string) error
+	// MarkFailed moves a Released PersistentVolume to Failed, and
+	// UnmarkFailed moves it back.
+	MarkFailed(ctx context.Context, cause error) error
+	UnmarkFailed(ctx context.Context) error
+}
