@@ -6,14 +6,11 @@ import (
 	"path/filepath"
 
 	"github.com/spf13/cobra"
-	"k8s.io/cli-runtime/pkg/genericclioptions"
 
 	"github.com/faultcsi/faultcsi/internal/storage"
 )
 
-func init() { commands = append(commands, newCleanupCommand) }
-
-func newCleanupCommand(*genericclioptions.ConfigFlags) *cobra.Command {
+func newCleanupCommand() *cobra.Command {
 	config := storage.Config{Node: "this machine"}
 	cmd := &cobra.Command{
 		Use:   "cleanup --data-dir DIR",

@@ -9,7 +9,10 @@ import (
 	"k8s.io/klog/v2"
 )
 
-// This file has what the commands that run on a node share.
+// daemonCommands returns the commands that run on a node.
+func daemonCommands() []*cobra.Command {
+	return []*cobra.Command{newServeCommand(), newRouterCommand(), newCleanupCommand()}
+}
 
 // startLogging sends our logs and client-go's to standard error, as JSON lines.
 func startLogging(verbose bool) {

@@ -12,8 +12,6 @@ import (
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
-func init() { commands = append(commands, newFaultsCommand) }
-
 func newFaultsCommand(*genericclioptions.ConfigFlags) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "faults [NAME]",

@@ -13,8 +13,6 @@ import (
 	"github.com/faultcsi/faultcsi/pkg/faulttest"
 )
 
-func init() { commands = append(commands, newInjectCommand) }
-
 func newInjectCommand(kube *genericclioptions.ConfigFlags) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "inject TARGET RULE...",

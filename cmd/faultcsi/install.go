@@ -10,8 +10,6 @@ import (
 	"github.com/faultcsi/faultcsi/internal/cli/install"
 )
 
-func init() { commands = append(commands, newInstallCommand) }
-
 func newInstallCommand(kube *genericclioptions.ConfigFlags) *cobra.Command {
 	options := install.DefaultOptions()
 	cmd := &cobra.Command{

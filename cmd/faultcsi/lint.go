@@ -17,8 +17,6 @@ import (
 	"github.com/faultcsi/faultcsi/internal/cli/lint"
 )
 
-func init() { commands = append(commands, newLintCommand) }
-
 var manifestExtensions = []string{".yaml", ".yml", ".json"}
 
 func newLintCommand(*genericclioptions.ConfigFlags) *cobra.Command {

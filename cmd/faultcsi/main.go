@@ -19,9 +19,6 @@ import (
 	"github.com/faultcsi/faultcsi/internal/names"
 )
 
-// commands holds the subcommands that this system has. Each file adds its own.
-var commands []func(*genericclioptions.ConfigFlags) *cobra.Command
-
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	// The first signal starts the clean-up, and a second ends the process.
@@ -58,8 +55,18 @@ func newRootCommand() *cobra.Command {
 		Impersonate: new(string), Timeout: new("0"),
 	}
 	kube.AddFlags(root.PersistentFlags())
-	for _, command := range commands {
-		root.AddCommand(command(kube))
-	}
+	root.AddCommand(
+		newInstallCommand(kube),
+		newUninstallCommand(kube),
+		newInjectCommand(kube),
+		newHealCommand(kube),
+		newStatusCommand(kube),
+		newWaitCommand(kube),
+		newTraceCommand(kube),
+		newFaultsCommand(kube),
+		newLintCommand(kube),
+		newReproduceCommand(kube),
+	)
+	root.AddCommand(daemonCommands()...)
 	return root
 }

@@ -19,8 +19,6 @@ import (
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
-func init() { commands = append(commands, newReproduceCommand) }
-
 func newReproduceCommand(kube *genericclioptions.ConfigFlags) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "reproduce [FAULT...]",

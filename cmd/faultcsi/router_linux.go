@@ -2,15 +2,12 @@ package main
 
 import (
 	"github.com/spf13/cobra"
-	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/client-go/rest"
 
 	"github.com/faultcsi/faultcsi/internal/cluster/router"
 )
 
-func init() { commands = append(commands, newRouterCommand) }
-
-func newRouterCommand(*genericclioptions.ConfigFlags) *cobra.Command {
+func newRouterCommand() *cobra.Command {
 	var endpoint, httpAddress string
 	var verbose bool
 	cmd := &cobra.Command{

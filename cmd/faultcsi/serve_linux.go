@@ -4,15 +4,12 @@ import (
 	"errors"
 
 	"github.com/spf13/cobra"
-	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/client-go/rest"
 
 	"github.com/faultcsi/faultcsi/internal/node"
 )
 
-func init() { commands = append(commands, newServeCommand) }
-
-func newServeCommand(*genericclioptions.ConfigFlags) *cobra.Command {
+func newServeCommand() *cobra.Command {
 	var config node.Config
 	var inCluster, verbose bool
 	cmd := &cobra.Command{

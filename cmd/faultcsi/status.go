@@ -16,8 +16,6 @@ import (
 	"github.com/faultcsi/faultcsi/pkg/faulttest"
 )
 
-func init() { commands = append(commands, newStatusCommand) }
-
 func newStatusCommand(kube *genericclioptions.ConfigFlags) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "status [TARGET]",

@@ -12,8 +12,6 @@ import (
 	"github.com/faultcsi/faultcsi/pkg/faulttest"
 )
 
-func init() { commands = append(commands, newTraceCommand) }
-
 func newTraceCommand(kube *genericclioptions.ConfigFlags) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "trace CLAIM|pv/NAME",

@@ -7,8 +7,6 @@ import (
 	"github.com/faultcsi/faultcsi/internal/cli/install"
 )
 
-func init() { commands = append(commands, newUninstallCommand) }
-
 func newUninstallCommand(kube *genericclioptions.ConfigFlags) *cobra.Command {
 	return withInstaller(&cobra.Command{
 		Use:   "uninstall",

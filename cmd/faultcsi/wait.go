@@ -7,8 +7,6 @@ import (
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 )
 
-func init() { commands = append(commands, newWaitCommand) }
-
 func newWaitCommand(kube *genericclioptions.ConfigFlags) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "wait TARGET FAULT",
