@@ -196,7 +196,7 @@ func (c *call) wait(ctx context.Context) error {
 func (c *call) waitFor(ctx context.Context, l link, met *faults.Call) error {
 	hooks := l.run.rule.Fault.Call
 	if hooks.BlocksOthers {
-		release, err := c.engine.Store.Claim(l.subject.id())
+		release, err := c.engine.Store.BeginOperation(l.subject.id())
 		if err != nil {
 			return err
 		}
@@ -223,7 +223,8 @@ func (c *call) failBeforeLock(ctx context.Context, failure error) error {
 		return failure
 	}
 	s := c.subjects[0]
-	defer c.engine.Store.Lock(s.id())()
+	unlock, _ := c.engine.Store.Lock(context.Background(), s.id()) // Only a context can fail it.
+	defer unlock()
 	s.logFailure("accounting for a call", c.account(ctx, s, true, failure))
 	s.reconcile(ctx)
 	return failure
@@ -235,14 +236,22 @@ func (c *call) answerLocked(ctx context.Context) (proto.Message, error) {
 		// A snapshot does not change its volume, so it neither is turned away
 		// nor turns others away: it only takes its turn.
 		if !c.rpc.Facts().OfSnapshots {
-			release, err := store.Claim(id)
+			release, err := store.BeginOperation(id)
 			if err != nil {
 				return nil, err
 			}
 			defer release()
 		}
-		defer store.Lock(id)()
 	}
+	ids := c.ids
+	if create, ok := c.request.(*csi.CreateVolumeRequest); ok && create.GetVolumeContentSource().GetVolume() != nil {
+		ids = append(slices.Clip(ids), storage.ParseID(create.GetVolumeContentSource().GetVolume().GetVolumeId()))
+	}
+	unlock, err := store.Lock(ctx, ids...)
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
 	for _, s := range c.subjects {
 		if !s.isCurrent() {
 			return nil, status.Errorf(codes.Aborted, "volume %s was deleted or moved during the call", s.id())

@@ -59,7 +59,7 @@ func decodeNotes(data json.RawMessage) (n notes, err error) {
 }
 
 func (e *Engine) loadVolume(v *storage.Volume) (*subject, error) {
-	stored, err := decodeNotes(v.State().Notes)
+	stored, err := decodeNotes(v.State().Rules)
 	if err != nil {
 		return nil, status.Error(codes.DataLoss, fmt.Sprintf("the stored rules of volume %s cannot be read: %v", v.ID(), err))
 	}
@@ -71,10 +71,10 @@ func (e *Engine) loadVolume(v *storage.Volume) (*subject, error) {
 		}
 		// A create that fails leaves nothing behind, unless there are counts to keep.
 		if !v.State().Created && !slices.ContainsFunc(n.Runs, (*run).hasHistory) {
-			v.DraftNotes(data)
+			v.DraftRules(data)
 			return nil
 		}
-		return v.SetNotes(data, durability)
+		return v.SetRules(data, durability)
 	}
 	s.restore(stored)
 	return s, nil
@@ -83,10 +83,10 @@ func (e *Engine) loadVolume(v *storage.Volume) (*subject, error) {
 // inherit takes on the undoing of damage that was copied from a volume's source.
 // The rules that made it stay with the source.
 func (s *subject) inherit() error {
-	if s.volume == nil || len(s.volume.State().Inherited) == 0 {
+	if s.volume == nil || len(s.volume.State().SourceRules) == 0 {
 		return nil
 	}
-	source, err := decodeNotes(s.volume.State().Inherited)
+	source, err := decodeNotes(s.volume.State().SourceRules)
 	if err != nil {
 		return err
 	}
@@ -102,5 +102,5 @@ func (s *subject) inherit() error {
 	if err := s.save(journal.SurvivesPowerLoss); err != nil {
 		return err
 	}
-	return s.volume.DropInherited()
+	return s.volume.DropSourceRules()
 }

@@ -50,7 +50,8 @@ func (s *subject) reconcileNow() {
 		}
 	}
 	s.mu.Unlock()
-	defer s.engine.Store.Lock(s.id())()
+	unlock, _ := s.engine.Store.Lock(context.Background(), s.id()) // Only a context can fail it.
+	defer unlock()
 	if s.isCurrent() {
 		s.reconcile(s.engine.background)
 		s.expireReservation()

@@ -1,6 +1,7 @@
 package storage
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -13,7 +14,10 @@ import (
 func (s *Store) Release(report io.Writer) error {
 	var failures []error
 	for _, v := range s.All() {
-		unlock := s.Lock(v.id)
+		unlock, err := s.Lock(context.Background(), v.id)
+		if err != nil {
+			return err
+		}
 		device := v.Device()
 		if err := v.release(); err != nil {
 			failures = append(failures, fmt.Errorf("volume %s: %w", v.id, err))

@@ -27,14 +27,13 @@ type Spec struct {
 }
 
 // Create makes a volume, or returns the one of that name if it fits the spec.
-// The caller holds the lock of IDFor(spec.Name).
+// The caller holds the locks of IDFor(spec.Name) and, for a clone, of its
+// source, which it took in one call of Lock.
 func (s *Store) Create(ctx context.Context, spec Spec) (*Volume, error) {
 	v, err := s.Reserve(spec.Name)
 	if err != nil {
 		return nil, err
 	}
-	skipCopy := v.skipCopy
-	v.skipCopy = false
 	if state := v.State(); state.Created {
 		if !spec.Size.holds(state.Size) || spec.Source != state.Source || spec.Access.Block != state.Block ||
 			state.CheckAccess(spec.Access) != nil {
@@ -52,7 +51,7 @@ func (s *Store) Create(ctx context.Context, spec Spec) (*Volume, error) {
 	if err != nil {
 		return nil, err
 	}
-	if skipCopy {
+	if v.skipCopy {
 		from, content = origin{}, Content{Size: content.Size, Filesystem: content.Filesystem, Blank: true}
 	}
 	fill := from.copyTo
@@ -67,13 +66,17 @@ func (s *Store) Create(ctx context.Context, spec Spec) (*Volume, error) {
 	}
 	return v, writeImage(v.imagePath(), content.Size, fill, func(publish func() error) error {
 		return v.updateThen(journal.SurvivesPowerLoss, func(s *State) {
-			s.Created, s.Content, s.Source, s.Block, s.Inherited = true, content, spec.Source, spec.Access.Block, from.notes
+			s.Created, s.Content, s.Source, s.Block, s.SourceRules = true, content, spec.Source, spec.Access.Block, from.rules
 		}, publish)
 	})
 }
 
-// SkipCopy makes the next Create leave the volume blank, whatever its source.
-func (v *Volume) SkipCopy() { v.skipCopy = true }
+// SkipCopy makes Create leave the volume blank, whatever its source, until
+// restore is called. The caller holds the volume's lock for all of that time.
+func (v *Volume) SkipCopy() (restore func()) {
+	v.skipCopy = true
+	return func() { v.skipCopy = false }
+}
 
 // plan returns what a new volume starts with. The source's size is zero if
 // there is none.
@@ -101,7 +104,7 @@ func (c Content) CheckAccess(access Access) error {
 // origin is a volume or snapshot, held still to be copied.
 type origin struct {
 	Content
-	notes  json.RawMessage
+	rules  json.RawMessage
 	copyTo func(*os.File) error
 }
 
@@ -123,15 +126,14 @@ func (s *Store) openSource(source Source) (from origin, release func(), err erro
 			}
 			return s.copyExtents(to, image, extents)
 		}
-		return origin{snapshot.Content, snapshot.Notes, copyTo}, func() { image.Close() }, nil
+		return origin{snapshot.Content, snapshot.Rules, copyTo}, func() { image.Close() }, nil
 	case source.Volume != "":
 		v, err := s.Get(source.Volume)
 		if err != nil {
 			return from, nil, err
 		}
-		unlock := s.Lock(v.id)
 		copyTo := func(to *os.File) error { return copyTogether([]*Volume{v}, []*os.File{to}, nil) }
-		return origin{v.State().Content, v.State().Notes, copyTo}, unlock, nil
+		return origin{v.State().Content, v.State().Rules, copyTo}, func() {}, nil
 	}
 	return from, func() {}, nil
 }

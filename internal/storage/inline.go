@@ -29,7 +29,7 @@ func (s *Store) PublishInline(ctx context.Context, spec Spec, target Target) err
 }
 
 // UnpublishInline undoes PublishInline. The volume is left as a reservation,
-// with its notes, for the caller to delete.
+// with its rules, for the caller to delete.
 func (v *Volume) UnpublishInline(target string) error {
 	if err := v.Unpublish(target); err != nil {
 		return err
@@ -44,5 +44,5 @@ func (v *Volume) UnpublishInline(target string) error {
 	if err := errors.Join(removeIfThere(staging), removeIfThere(v.imagePath())); err != nil {
 		return err
 	}
-	return v.forget(journal.SurvivesKill, func(s *State) { *s = State{Name: s.Name, Notes: s.Notes} })
+	return v.forget(journal.SurvivesKill, func(s *State) { *s = State{Name: s.Name, Rules: s.Rules} })
 }

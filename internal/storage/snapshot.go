@@ -39,8 +39,8 @@ type Snapshot struct {
 	Group GroupID `json:"group,omitempty"`
 	// GroupSize is how many of the group's snapshots this node should have.
 	GroupSize int `json:"groupSize,omitempty"`
-	// Notes are the source's, which say what damage the copy holds.
-	Notes json.RawMessage `json:"notes,omitempty"`
+	// Rules are the source's State.Rules, as they were when the copy was taken.
+	Rules json.RawMessage `json:"notes,omitempty"`
 }
 
 func (s *Store) snapshotPath(id SnapshotID, suffix string) string {
@@ -89,11 +89,11 @@ func (s *Store) Group(id GroupID) []*Snapshot {
 // CreateSnapshot copies a volume, whose lock the caller holds.
 func (s *Store) CreateSnapshot(name string, source ID) (*Snapshot, error) {
 	id := SnapshotIDFor(name)
-	release, err := s.locks.claim("Snapshot", string(id))
+	end, err := s.locks.begin("Snapshot", string(id))
 	if err != nil {
 		return nil, err
 	}
-	defer release()
+	defer end()
 	snapshot, err := s.Snapshot(id)
 	if errors.Is(err, ErrNotFound) {
 		snapshot = &Snapshot{ID: id, Source: source}
@@ -109,11 +109,11 @@ func (s *Store) CreateSnapshot(name string, source ID) (*Snapshot, error) {
 // one instant. It calls allPaused, unless nil, while none can be written to.
 func (s *Store) CreateGroup(name string, sources []ID, allPaused func() error) ([]*Snapshot, error) {
 	id := GroupIDFor(name)
-	release, err := s.locks.claim("Group Snapshot", string(id))
+	end, err := s.locks.begin("Group Snapshot", string(id))
 	if err != nil {
 		return nil, err
 	}
-	defer release()
+	defer end()
 	sources = slices.Compact(slices.Sorted(slices.Values(sources)))
 	existing := s.Group(id)
 	if len(existing) > 0 && len(existing) == existing[0].GroupSize {
@@ -145,7 +145,7 @@ func (s *Store) take(snapshots []*Snapshot, allPaused func() error) error {
 		if err != nil {
 			return err
 		}
-		snapshot.Content, snapshot.Notes, snapshot.Taken = v.State().Content, v.State().Notes, time.Now()
+		snapshot.Content, snapshot.Rules, snapshot.Taken = v.State().Content, v.State().Rules, time.Now()
 		draft, err := newImage(s.snapshotPath(snapshot.ID, imageSuffix), snapshot.Size)
 		if err != nil {
 			return err
@@ -171,11 +171,11 @@ func (s *Store) take(snapshots []*Snapshot, allPaused func() error) error {
 
 // DeleteSnapshot removes a snapshot that is not part of a group.
 func (s *Store) DeleteSnapshot(id SnapshotID) error {
-	release, err := s.locks.claim("Snapshot", string(id))
+	end, err := s.locks.begin("Snapshot", string(id))
 	if err != nil {
 		return err
 	}
-	defer release()
+	defer end()
 	snapshot, err := s.Snapshot(id)
 	switch {
 	case errors.Is(err, ErrNotFound):
@@ -190,11 +190,11 @@ func (s *Store) DeleteSnapshot(id SnapshotID) error {
 
 // DeleteGroup removes this node's snapshots of a group.
 func (s *Store) DeleteGroup(id GroupID) error {
-	release, err := s.locks.claim("Group Snapshot", string(id))
+	end, err := s.locks.begin("Group Snapshot", string(id))
 	if err != nil {
 		return err
 	}
-	defer release()
+	defer end()
 	return s.remove(s.Group(id)...)
 }
 

@@ -39,7 +39,7 @@ type Config struct {
 type Store struct {
 	Config
 	owner     *os.File
-	locks     locks
+	locks     *locks
 	templates templates
 	attaching sync.Mutex // Makes the check of MaxAttached exact.
 
@@ -58,7 +58,7 @@ func Open(config Config) (*Store, error) {
 		return nil, err
 	}
 	s := &Store{
-		Config: config, templates: newTemplates(),
+		Config: config, locks: newLocks(), templates: newTemplates(),
 		volumes: map[ID]*Volume{}, snapshots: map[SnapshotID]*Snapshot{}, unreadable: map[string]error{},
 	}
 	for _, dir := range []string{volumesDir, snapshotsDir, mountsDir} {
@@ -111,7 +111,7 @@ func (s *Store) newVolume(id ID) *Volume {
 }
 
 // Reserve returns the volume with a name, which need not have been created yet.
-// Nothing is stored until it is, or until it is given notes.
+// Nothing is stored until it is, or until it is given rules.
 func (s *Store) Reserve(name string) (*Volume, error) {
 	id := IDFor(name)
 	s.mu.Lock()

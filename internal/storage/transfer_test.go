@@ -70,7 +70,7 @@ func (s *site) files() []string {
 	return files
 }
 
-func TestMovesCarryEveryByteAndTheNotesThroughRestarts(t *testing.T) {
+func TestMovesCarryEveryByteAndTheRulesThroughRestarts(t *testing.T) {
 	const size = 4 << 20
 	seeded.Check(t, func(r *rapid.T) {
 		from, to := openSite(r, t.TempDir()), openSite(r, t.TempDir())
@@ -86,8 +86,8 @@ func TestMovesCarryEveryByteAndTheNotesThroughRestarts(t *testing.T) {
 			}
 			v, err := from.Get(c.ID)
 			from.must(err)
-			notes := fmt.Sprintf(`{"fired":%d}`, c.Epoch)
-			from.must(v.SetNotes([]byte(notes), journal.SurvivesKill))
+			rules := fmt.Sprintf(`{"fired":%d}`, c.Epoch)
+			from.must(v.SetRules([]byte(rules), journal.SurvivesKill))
 
 			for _, step := range []func() error{
 				func() error { return from.Park(c) },
@@ -106,7 +106,7 @@ func TestMovesCarryEveryByteAndTheNotesThroughRestarts(t *testing.T) {
 			v, err = to.Get(c.ID)
 			to.must(err)
 			got, err := os.ReadFile(to.image())
-			if err != nil || !bytes.Equal(got, want) || string(v.State().Notes) != notes || v.State().Epoch != c.Epoch+1 {
+			if err != nil || !bytes.Equal(got, want) || string(v.State().Rules) != rules || v.State().Epoch != c.Epoch+1 {
 				r.Fatalf("the volume arrived changed: %v, %+v", err, v.State())
 			}
 			if len(from.files()) != 0 || len(to.files()) != 2 {

@@ -79,7 +79,7 @@ type Target struct {
 // State is all that is stored about a volume.
 type State struct {
 	Name string `json:"name"`
-	// Created is false while only the name and the notes exist.
+	// Created is false while only the name and the rules exist.
 	Created bool `json:"created,omitempty"`
 	Content
 	Source Source `json:"source,omitzero"`
@@ -98,10 +98,12 @@ type State struct {
 	// Bare are the paths that were handed out with nothing mounted on them.
 	Bare []string `json:"bare,omitempty"`
 
-	// Notes belong to the layer above, and go wherever the volume goes.
-	Notes json.RawMessage `json:"notes,omitempty"`
-	// Inherited are the source's notes, until the layer above has read them.
-	Inherited json.RawMessage `json:"inherited,omitempty"`
+	// Rules is the engine's record of the volume. This package never looks
+	// inside it, and keeps it with the volume wherever that goes.
+	Rules json.RawMessage `json:"notes,omitempty"`
+	// SourceRules is the same record of the volume or snapshot that this one
+	// was copied from, until the engine has read it.
+	SourceRules json.RawMessage `json:"inherited,omitempty"`
 }
 
 // Inline reports whether the volume lives and dies with one pod.
@@ -124,7 +126,8 @@ type Volume struct {
 	readOnlyDevice *loop.Device
 	layer          atomic.Pointer[Layer]
 	mountLayer     LayerMounter
-	skipCopy       bool
+	// skipCopy is set between SkipCopy and its restore.
+	skipCopy bool
 	// freshlyMounted spares the first publish a check that costs a journal commit.
 	freshlyMounted bool
 }
@@ -150,21 +153,21 @@ func (v *Volume) Targets() []string {
 	return paths
 }
 
-// SetNotes stores the notes. It needs no lock.
-func (v *Volume) SetNotes(notes json.RawMessage, durability journal.Durability) error {
-	return v.update(durability, func(s *State) { s.Notes = notes })
+// SetRules stores State.Rules. It needs no lock.
+func (v *Volume) SetRules(rules json.RawMessage, durability journal.Durability) error {
+	return v.update(durability, func(s *State) { s.Rules = rules })
 }
 
-// DropInherited forgets the source's notes.
-func (v *Volume) DropInherited() error {
-	return v.update(journal.SurvivesKill, func(s *State) { s.Inherited = nil })
+// DropSourceRules forgets State.SourceRules.
+func (v *Volume) DropSourceRules() error {
+	return v.update(journal.SurvivesKill, func(s *State) { s.SourceRules = nil })
 }
 
-// DraftNotes sets notes that will be stored with the next change of state.
-func (v *Volume) DraftNotes(notes json.RawMessage) {
+// DraftRules sets State.Rules in memory, to be stored with the next change of state.
+func (v *Volume) DraftRules(rules json.RawMessage) {
 	v.saving.Lock()
 	defer v.saving.Unlock()
-	v.state.Store(v.edited(func(s *State) { s.Notes = notes }))
+	v.state.Store(v.edited(func(s *State) { s.Rules = rules }))
 }
 
 func (v *Volume) update(durability journal.Durability, edit func(*State)) error {

@@ -35,8 +35,9 @@ type Disk interface {
 	Patch(offset int64, data []byte) error
 	// Check runs fsck, which also replays the journal.
 	Check(context.Context) error
-	// SkipCopy makes a volume that is about to be created ignore its source.
-	SkipCopy()
+	// SkipCopy makes a volume that is about to be created ignore its source,
+	// until restore is called.
+	SkipCopy() (restore func())
 }
 
 // Device is the volume's loop device, and the filesystem that stands on it.

@@ -35,7 +35,7 @@ func init() {
 			On:   on(CreateVolume),
 			When: func(c *Call) bool { return c.Request.(*csi.CreateVolumeRequest).GetVolumeContentSource() != nil },
 			Strike: func(ctx context.Context, c *Call) (proto.Message, error) {
-				c.Volume.Disk.SkipCopy()
+				defer c.Volume.Disk.SkipCopy()()
 				return c.Work(ctx)
 			},
 		},

@@ -63,11 +63,15 @@ func (s *Server) checkAddressee(ctx context.Context) error {
 	return nil
 }
 
-// locking runs a change under the volume's lock. It takes no claim, so it never makes a CSI call see Aborted.
+// locking runs a change under the volume's lock. It begins no operation, so it never makes a CSI call see Aborted.
 func (s *Server) locking(change func(storage.Copy) error) func(context.Context, storage.Copy) (Empty, error) {
 	return func(ctx context.Context, c storage.Copy) (Empty, error) {
 		defer s.changed(c.ID)
-		defer s.store.Lock(c.ID)()
+		unlock, err := s.store.Lock(ctx, c.ID)
+		if err != nil {
+			return Empty{}, err
+		}
+		defer unlock()
 		if err := ctx.Err(); err != nil {
 			return Empty{}, err // The router has left, and may have decided otherwise since.
 		}
