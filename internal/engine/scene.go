@@ -5,6 +5,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/faultcsi/faultcsi/internal/damage"
 	"github.com/faultcsi/faultcsi/internal/storage"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
@@ -25,28 +26,6 @@ func (s *subject) sceneNow(r *run) faults.Env {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.scene(r)
-}
-
-// faultVolume is a volume as faults see it.
-type faultVolume struct{ *storage.Volume }
-
-func (v faultVolume) Shape() faults.Shape {
-	state := v.State()
-	shape := faults.Shape{Filesystem: faults.Filesystem(state.Filesystem), Inline: state.Inline()}
-	if state.Block {
-		shape.Filesystem = faults.RawBlock
-	}
-	return shape
-}
-
-func (v faultVolume) Space() (total, free int64, err error) {
-	usage, err := v.Usage()
-	return usage.Total, usage.Free, err
-}
-
-func (v faultVolume) FreeInodes() (int64, error) {
-	usage, err := v.Usage()
-	return usage.FreeInodes, err
 }
 
 // ledger is a rule's share of its subject's notes.
@@ -97,6 +76,7 @@ func (l ledger) keep() {
 }
 
 func rolesOf(volume *storage.Volume) faults.Volume {
-	v := faultVolume{volume}
-	return faults.Volume{State: v, Disk: v, Device: v, Mounts: v, Space: v, Files: v, Layer: v}
+	roles := damage.On(volume)
+	roles.Layer = volume
+	return roles
 }

@@ -181,7 +181,7 @@ func (s *subject) refusal(r *run) error {
 	if err := r.rule.CheckSource(r.Source); err != nil || s.volume == nil || !s.volume.State().Created {
 		return err
 	}
-	return r.rule.CheckShape(faultVolume{s.volume}.Shape())
+	return r.rule.CheckShape(rolesOf(s.volume).State.Shape())
 }
 
 // usable reports whether a rule is in force for a claim. The caller holds the mutex.

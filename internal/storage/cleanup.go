@@ -31,7 +31,7 @@ func (s *Store) Release(report io.Writer) error {
 
 func (v *Volume) release() error {
 	// A filesystem can write out what it holds only to a device that works.
-	if err := v.SetDeviceFailed(false); err != nil {
+	if err := v.LimitDevices(0); err != nil {
 		return err
 	}
 	if v.State().Block {
@@ -46,7 +46,7 @@ func (v *Volume) release() error {
 			return err
 		}
 	}
-	if err := v.SetExtraMount(false); err != nil {
+	if err := removeMount(v.ExtraMountPath()); err != nil {
 		return err
 	}
 	if err := v.Unstage(v.State().Staging); err != nil {

@@ -34,15 +34,6 @@ func (v *Volume) withRoot(use func(fd int) error) error {
 	return use(int(root.Fd()))
 }
 
-// OpenRoot opens the mounted filesystem.
-func (v *Volume) OpenRoot() (*os.Root, error) {
-	root, err := v.root()
-	if err != nil {
-		return nil, err
-	}
-	return os.OpenRoot(root)
-}
-
 // flush sends what is cached to the image. A volume that has failed cannot, and
 // its image is then all that there is.
 func (v *Volume) flush() {

@@ -4,12 +4,13 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"runtime"
 	"sync"
 	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/faultcsi/faultcsi/internal/thread"
 )
 
 // longestPause keeps a copy that is stuck from holding a pod's writes for ever.
@@ -33,9 +34,8 @@ func pause(image *os.File) (resume func() error, err error) {
 		return nil, fmt.Errorf("copying a volume in use needs the kernel's userfaultfd: %w", err)
 	}
 	finished := make(chan error, 1)
-	go func() {
-		// A signal would make the waiting thread spin. The thread ends with us.
-		runtime.LockOSThread()
+	thread.Go(func() {
+		// A signal would make the waiting thread spin.
 		var everything unix.Sigset_t
 		for i := range everything.Val {
 			everything.Val[i] = ^everything.Val[i]
@@ -46,7 +46,7 @@ func pause(image *os.File) (resume func() error, err error) {
 		}
 		finished <- err
 		faults.Close()
-	}()
+	})
 	release := sync.OnceValue(func() error {
 		err := unix.Mprotect(page, unix.PROT_NONE) // So that the write fails when woken.
 		faults.Close()

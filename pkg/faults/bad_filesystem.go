@@ -5,8 +5,6 @@ import (
 	"context"
 
 	"google.golang.org/protobuf/proto"
-
-	"github.com/faultcsi/faultcsi/internal/storage/superblock"
 )
 
 const healsBytes = "The driver puts the bytes back, and kubelet's next attempt mounts the volume."
@@ -40,27 +38,20 @@ func init() {
 }
 
 // finder locates the bytes of the disk to damage.
-type finder func(context.Context, *Call) (superblock.Span, error)
+type finder func(context.Context, *Call) (Span, error)
 
-func findMagic(_ context.Context, c *Call) (superblock.Span, error) {
-	if c.Volume.State.Shape().Filesystem == XFS {
-		return superblock.XFSMagic, nil
-	}
-	return superblock.Ext4Magic, nil
+func findMagic(_ context.Context, c *Call) (Span, error) {
+	return c.Volume.Disk.MagicNumber(), nil
 }
 
-func findRootInode(ctx context.Context, c *Call) (superblock.Span, error) {
+func findRootInode(ctx context.Context, c *Call) (Span, error) {
 	// A journal replayed after the damage would write over it.
 	if _, damaged := c.UndoLog.Lookup(""); !damaged {
 		if err := c.Volume.Disk.Check(ctx); err != nil {
-			return superblock.Span{}, err
+			return Span{}, err
 		}
 	}
-	super, err := superblock.ReadExt4(c.Volume.Disk.Peek)
-	if err != nil {
-		return superblock.Span{}, err
-	}
-	return super.RootInode(c.Volume.Disk.Peek)
+	return c.Volume.Disk.RootInode()
 }
 
 func zeroBeforeMount(find finder) *CallHooks {

@@ -3,7 +3,6 @@ package faults
 import (
 	"context"
 	"errors"
-	"os"
 	"slices"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -43,7 +42,7 @@ func init() {
 			When:    newTarget,
 			Lasting: true,
 			Strike: func(_ context.Context, c *Call) (proto.Message, error) {
-				if err := os.Mkdir(c.Target(), 0o755); err != nil && !os.IsExist(err) {
+				if err := c.Volume.Mounts.MakeBareTarget(c.Target()); err != nil {
 					return nil, err
 				}
 				return c.skip()

@@ -2,7 +2,6 @@ package faults
 
 import (
 	"context"
-	"os"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/protobuf/proto"
@@ -30,7 +29,7 @@ func stageNothing(ctx context.Context, c *Call) (proto.Message, error) {
 	if c.Volume.State.Staged() || !c.Volume.State.Attached() {
 		return c.Work(ctx)
 	}
-	_ = os.Remove(c.Request.(*csi.NodeStageVolumeRequest).GetStagingTargetPath()) // The publish tries again.
+	_ = c.Volume.Mounts.RemoveStagingDirectory(c.Request.(*csi.NodeStageVolumeRequest).GetStagingTargetPath()) // The publish tries again.
 	return c.skip()
 }
 
@@ -47,7 +46,7 @@ func bindMissingStaging(_ context.Context, c *Call) (proto.Message, error) {
 			return nil, err
 		}
 	}
-	if err := os.Remove(staging); err != nil && !os.IsNotExist(err) {
+	if err := c.Volume.Mounts.RemoveStagingDirectory(staging); err != nil {
 		return nil, err
 	}
 	return nil, c.Volume.Mounts.BindBlindly(staging, c.Target())

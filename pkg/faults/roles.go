@@ -22,6 +22,7 @@ type VolumeState interface {
 	Shape() Shape
 	Size() int64
 	Attached() bool
+	AttachedReadOnly() bool
 	Staged() bool
 	// Targets are the paths at which the volume is published.
 	Targets() []string
@@ -29,8 +30,18 @@ type VolumeState interface {
 	Failed() bool
 }
 
+// Span is a part of a disk.
+type Span struct {
+	Offset int64
+	Length int
+}
+
 // Disk is the bytes of a volume that is not mounted.
 type Disk interface {
+	// MagicNumber finds the bytes by which the filesystem is recognised.
+	MagicNumber() Span
+	// RootInode finds the inode of ext4's root directory.
+	RootInode() (Span, error)
 	Peek(offset int64, length int) ([]byte, error)
 	Patch(offset int64, data []byte) error
 	// Check runs fsck, which also replays the journal.
@@ -57,6 +68,10 @@ type Device interface {
 type Mounts interface {
 	// DropStaging unmounts the staging path, whoever uses it.
 	DropStaging() error
+	// RemoveStagingDirectory removes the empty directory that kubelet made to stage on.
+	RemoveStagingDirectory(path string) error
+	// MakeBareTarget makes a target's directory, with nothing mounted on it.
+	MakeBareTarget(target string) error
 	// SetStrayFile unmounts a target and leaves a file in its directory, or
 	// removes that file.
 	SetStrayFile(target string, present bool) error
@@ -64,6 +79,8 @@ type Mounts interface {
 	BindBlindly(source, target string) error
 	// HoldTarget keeps a mount busy until closed.
 	HoldTarget(target string) (io.Closer, error)
+	// RunUmount runs the umount program on a target, once.
+	RunUmount(target string) error
 	// SetExtraMount adds or removes a second mount of the staged filesystem.
 	SetExtraMount(present bool) error
 	// SetPrivate changes a target's propagation in the node's mount namespace.
@@ -84,6 +101,9 @@ type Space interface {
 // Files is what the mounted filesystem holds, under any file layer.
 type Files interface {
 	OpenRoot() (*os.Root, error)
+	// HasDirectory reports whether a path from the volume's root names a directory,
+	// with no link or mount on the way.
+	HasDirectory(relative string) (bool, error)
 }
 
 // Layer is the file layer that the volume's pods go through.

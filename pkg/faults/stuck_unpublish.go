@@ -19,7 +19,15 @@ func init() {
 			When: knownTarget,
 			Strike: func(ctx context.Context, c *Call) (proto.Message, error) {
 				held, err := c.Volume.Mounts.HoldTarget(c.Target())
-				return c.whileHolding(ctx, held, err)
+				if err != nil {
+					return nil, err
+				}
+				err = c.Volume.Mounts.RunUmount(c.Target())
+				held.Close()
+				if err != nil {
+					return nil, err
+				}
+				return c.Work(ctx)
 			},
 		},
 	})

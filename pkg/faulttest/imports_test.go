@@ -13,7 +13,7 @@ func TestImportingItDoesNotPullInTheDriver(t *testing.T) {
 		t.Fatal(err)
 	}
 	allowed := map[string]bool{
-		"pkg/faulttest": true, "pkg/faults": true, "internal/trace": true, "internal/condition": true, "internal/storage/superblock": true, "internal/names": true,
+		"pkg/faulttest": true, "pkg/faults": true, "internal/trace": true, "internal/condition": true, "internal/names": true,
 	}
 	for dependency := range strings.FieldsSeq(string(output)) {
 		ours, isOurs := strings.CutPrefix(dependency, module)

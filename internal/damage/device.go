@@ -1,8 +1,9 @@
-package storage
+package damage
 
 import (
 	"context"
 	"errors"
+	"io"
 	"os"
 	"path/filepath"
 	"sync"
@@ -10,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/faultcsi/faultcsi/internal/storage"
 	"github.com/faultcsi/faultcsi/internal/storage/kernel"
 	"github.com/faultcsi/faultcsi/internal/storage/superblock"
 )
@@ -34,51 +36,45 @@ func deadLimit() int64 {
 }
 
 // SetDeviceFailed makes all I/O to the device fail, or work again.
-func (v *Volume) SetDeviceFailed(failed bool) error {
+func (v *volume) SetDeviceFailed(failed bool) error {
 	if !failed {
-		return v.limitDevices(noLimit)
+		return v.stored.LimitDevices(noLimit)
 	}
-	v.flush()
-	state := v.State()
+	v.stored.Sync()
+	state := v.stored.State()
 	if state.Block {
-		return v.limitDevices(noSectors)
+		return v.stored.LimitDevices(noSectors)
 	}
 	// ext4 takes a block past the last sector for a lack of memory, and a truncate
 	// then tries for ever, deaf to signals. So it must have stopped by then.
-	if state.Filesystem == Ext4 && deadLimit() != noSectors {
+	if state.Filesystem == storage.Ext4 && deadLimit() != noSectors {
 		if err := v.CutPower(); err != nil {
 			return err
 		}
 	}
-	return v.limitDevices(deadLimit())
+	return v.stored.LimitDevices(deadLimit())
 }
 
-func (v *Volume) limitDevices(bytes int64) error {
-	for _, device := range v.devices() {
-		if err := device.SetLimit(bytes); err != nil {
-			return err
-		}
-	}
-	return nil
-}
+func (v *volume) Detach() error                  { return v.stored.Detach() }
+func (v *volume) HoldDevice() (io.Closer, error) { return v.stored.HoldDevice() }
 
 // TurnReadOnly makes ext4 act as if it had found corruption.
-func (v *Volume) TurnReadOnly() error {
-	root, err := v.root()
+func (v *volume) TurnReadOnly() error {
+	root, err := v.stored.Root()
 	if err != nil {
 		return err
 	}
-	v.flush()
+	v.stored.Sync()
 	// After an error these kernels fail everything with EIO, reads too.
 	if kernel.AtLeast(6, 6) && !kernel.AtLeast(6, 15) {
 		return remountReadOnly(root)
 	}
-	path := filepath.Join("/sys/fs/ext4", v.device.Load().Name(), "trigger_fs_error")
+	path := filepath.Join("/sys/fs/ext4", filepath.Base(v.stored.Device()), "trigger_fs_error")
 	if err := os.WriteFile(path, []byte("bad block bitmap checksum"), 0); err != nil {
 		return err
 	}
-	if !v.Failed() && !v.State().readOnlyMount() {
-		return failf(ErrWrongState, "the volume's mount options tell ext4 to carry on after an error")
+	if !v.Failed() && !v.stored.MountedReadOnly() {
+		return errors.New("the volume's mount options tell ext4 to carry on after an error")
 	}
 	return nil
 }
@@ -94,7 +90,7 @@ func remountReadOnly(root string) error {
 		err = unix.FsconfigReconfigure(fd)
 	}
 	if errors.Is(err, unix.EBUSY) {
-		return failf(ErrWrongState, "on Linux 6.6 to 6.14, ext4 turns read-only only while no file is open for writing: "+
+		return errors.New("on Linux 6.6 to 6.14, ext4 turns read-only only while no file is open for writing: " +
 			"for one that is, use io-error errno=EROFS op=write,create")
 	}
 	return os.NewSyscallError("fsconfig", err)
@@ -109,16 +105,16 @@ const fsyncDrainTime = 50 * time.Millisecond
 //
 // The application lives on, so no fsync may report success for what is lost. On
 // both filesystems it can if the journal is simply abandoned.
-func (v *Volume) CutPower() error {
+func (v *volume) CutPower() error {
 	const shutdown, logFlush, noLogFlush = 0x8004587d, 1, 2
 	err := v.withRoot(func(root int) error {
 		stop := func(how int) error {
 			return os.NewSyscallError("shutdown", unix.IoctlSetPointerInt(root, shutdown, how))
 		}
 		switch {
-		case v.DeviceFailed():
+		case v.stored.DeviceFailed():
 			return stop(noLogFlush)
-		case v.State().Filesystem == XFS:
+		case v.stored.State().Filesystem == storage.XFS:
 			return stop(logFlush) // It fails all later work first, and writes no file data.
 		}
 		return v.afterLastFsync(root, func() error { return stop(noLogFlush) })
@@ -135,20 +131,20 @@ func (v *Volume) CutPower() error {
 // metadata that is lost. So the device is taken away in two steps: first all past
 // the journal, which is where file data lies, while those calls commit; and then
 // the rest.
-func (v *Volume) afterLastFsync(root int, stop func() error) (err error) {
-	super, err := superblock.ReadExt4(v.readImage)
+func (v *volume) afterLastFsync(root int, stop func() error) (err error) {
+	super, err := superblock.ReadExt4(v.stored.ReadImage)
 	if err != nil {
 		return err
 	}
-	journalEnd, err := super.JournalEnd(v.readImage)
+	journalEnd, err := super.JournalEnd(v.stored.ReadImage)
 	if err != nil {
 		return err
 	}
 	var committing sync.WaitGroup
 	defer committing.Wait()
-	defer func() { err = errors.Join(err, v.limitDevices(noLimit)) }()
+	defer func() { err = errors.Join(err, v.stored.LimitDevices(noLimit)) }()
 
-	if err := v.limitDevices(max(journalEnd, deadLimit())); err != nil {
+	if err := v.stored.LimitDevices(max(journalEnd, deadLimit())); err != nil {
 		return err
 	}
 	time.Sleep(fsyncDrainTime)
@@ -160,7 +156,7 @@ func (v *Volume) afterLastFsync(root int, stop func() error) (err error) {
 		_ = unix.Fsync(root) // If this fails, so do the calls that it was for.
 	})
 	<-commit.Done()
-	if err := v.limitDevices(deadLimit()); err != nil {
+	if err := v.stored.LimitDevices(deadLimit()); err != nil {
 		return err
 	}
 	time.Sleep(fsyncDrainTime)

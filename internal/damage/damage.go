@@ -1,0 +1,55 @@
+// Package damage has the kernel tricks that faults use. It implements the roles
+// of faults.Volume over a storage.Volume, so that storage knows no fault and
+// faults know no system call.
+//
+// All that a pod has put in its volume, or mounted below it, is untrusted.
+package damage
+
+import (
+	"os"
+
+	"github.com/faultcsi/faultcsi/internal/storage"
+	"github.com/faultcsi/faultcsi/pkg/faults"
+)
+
+// On returns what faults can do to a volume: every role but Layer. Call it once
+// for each volume and keep the result, which owns what faults hold open.
+func On(stored *storage.Volume) faults.Volume {
+	v := &volume{stored: stored}
+	return faults.Volume{State: v, Disk: v, Device: v, Mounts: v, Space: v, Files: v}
+}
+
+// volume plays the roles. Their interfaces in package faults describe its methods.
+type volume struct {
+	stored *storage.Volume
+}
+
+func (v *volume) Shape() faults.Shape {
+	state := v.stored.State()
+	shape := faults.Shape{Filesystem: faults.Filesystem(state.Filesystem), Inline: state.Inline()}
+	if state.Block {
+		shape.Filesystem = faults.RawBlock
+	}
+	return shape
+}
+
+func (v *volume) Size() int64            { return v.stored.Size() }
+func (v *volume) Attached() bool         { return v.stored.Attached() }
+func (v *volume) AttachedReadOnly() bool { return v.stored.State().AttachedReadOnly }
+func (v *volume) Staged() bool           { return v.stored.Staged() }
+func (v *volume) Targets() []string      { return v.stored.Targets() }
+func (v *volume) Failed() bool           { return v.stored.Failed() }
+
+// withRoot gives a descriptor of the mounted filesystem's root.
+func (v *volume) withRoot(use func(root int) error) error {
+	path, err := v.stored.Root()
+	if err != nil {
+		return err
+	}
+	root, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	return use(int(root.Fd()))
+}
