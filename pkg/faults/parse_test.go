@@ -1,7 +1,7 @@
 package faults
 
 import (
-	"maps"
+	"reflect"
 	"strings"
 	"testing"
 
@@ -118,7 +118,7 @@ func TestRulesSurviveARoundTrip(t *testing.T) {
 			t.Fatalf("%q: got %d rules, %v", Format(rules), len(again), err)
 		}
 		for i, rule := range rules {
-			if again[i].Fault != rule.Fault || !maps.Equal(again[i].values, rule.values) {
+			if again[i].Fault != rule.Fault || !reflect.DeepEqual(again[i].values, rule.values) {
 				t.Fatalf("%q came back as %q", rule.values, again[i].values)
 			}
 		}
