@@ -13,6 +13,8 @@ type token struct {
 	word     string
 	value    string
 	hasValue bool
+	// afterComma is set if a comma stands between it and the token before.
+	afterComma bool
 }
 
 // closingQuotes include the curly ones that word processors and chat tools put in.
@@ -29,8 +31,10 @@ type lexer struct{ rest string }
 
 // next returns the next token, or false at the end of the text.
 func (l *lexer) next() (token, bool, error) {
+	var afterComma bool
 	for {
-		l.rest = strings.TrimLeftFunc(l.rest, isSeparator)
+		separators := l.until(func(r rune) bool { return !isSeparator(r) })
+		afterComma = afterComma || strings.Contains(separators, ",")
 		if !strings.HasPrefix(l.rest, "#") {
 			break
 		}
@@ -39,7 +43,7 @@ func (l *lexer) next() (token, bool, error) {
 	if l.rest == "" {
 		return token{}, false, nil
 	}
-	t := token{word: l.until(endsWord)}
+	t := token{word: l.until(endsWord), afterComma: afterComma}
 	if t.word == "" {
 		return t, false, errors.New("an = has no option's name before it")
 	}

@@ -39,6 +39,8 @@ type Status struct {
 	Rules []RuleStatus `json:"rules"`
 	// Revisions echoes the RevisionKey annotation of each source that has one.
 	Revisions map[Source]string `json:"revisions,omitempty"`
+	// InUse is set while the volume is published to a pod.
+	InUse bool `json:"inUse,omitempty"`
 	// State is AwaitingRemount, with a Reason, when the volume itself needs a new
 	// pod whatever its rules, as when its file layer was lost. Otherwise it is empty.
 	State  State  `json:"state,omitempty"`
