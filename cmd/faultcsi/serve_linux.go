@@ -5,8 +5,10 @@ import (
 
 	"github.com/spf13/cobra"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/faultcsi/faultcsi/internal/node"
+	"github.com/faultcsi/faultcsi/internal/trace"
 )
 
 func newServeCommand() *cobra.Command {
@@ -17,7 +19,8 @@ func newServeCommand() *cobra.Command {
 		Short: "Run the CSI driver of one node",
 		Long: "Run the CSI driver of one node, as root.\n\n" +
 			"With only the three required flags it contacts nothing. Rules then come from the\n" +
-			"CreateVolume parameter faultcsi.io/faults, and change through ControllerModifyVolume.",
+			"CreateVolume parameter faultcsi.io/faults, and change through ControllerModifyVolume.\n" +
+			"With --in-cluster or --kubeconfig, they also come from annotations.",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			startLogging(verbose)
@@ -25,9 +28,12 @@ func newServeCommand() *cobra.Command {
 				return errors.New("--max-volumes cannot be negative")
 			}
 			if inCluster {
-				if config.Kubernetes, err = rest.InClusterConfig(); err != nil {
-					return err
-				}
+				config.Kubernetes, err = rest.InClusterConfig()
+			} else if kubeconfig := cmd.Flag("kubeconfig").Value.String(); kubeconfig != "" {
+				config.Kubernetes, err = clientcmd.BuildConfigFromFlags("", kubeconfig)
+			}
+			if err != nil {
+				return err
 			}
 			n, err := node.New(cmd.Context(), config)
 			if err != nil {
@@ -45,6 +51,7 @@ func newServeCommand() *cobra.Command {
 	flags.StringVar(&config.RegistrationDir, "registration-dir", "", "register with kubelet through this directory")
 	flags.StringVar(&config.NodeNamespaces, "node-namespaces", "", "where the node's /proc/1/ns is mounted, if its mount namespace is not ours")
 	flags.StringVar(&config.HTTPAddress, "http-address", "", "serve /healthz and /metrics here")
+	flags.StringVar(&config.TraceAddress, "trace-address", trace.Address, "serve the history of calls here, if there is a cluster")
 	flags.StringVar(&config.PeerAddress, "peer-address", "", "serve the router and other nodes here")
 	flags.BoolVarP(&verbose, "verbose", "v", false, "also log the calls that change nothing")
 	requireFlags(cmd, "endpoint", "data-dir", "node-id")

@@ -33,6 +33,8 @@ type Config struct {
 	RegistrationDir string
 	// HTTPAddress is where health and metrics are served, or empty.
 	HTTPAddress string
+	// TraceAddress is where the history of calls is served, if there is a cluster.
+	TraceAddress string
 	// PeerAddress is where the router and other nodes are served, or empty.
 	PeerAddress string
 }
@@ -105,7 +107,7 @@ func (n *Node) Run(ctx context.Context) error {
 	}
 	if n.cluster != nil {
 		go func() { fail(n.cluster.Run(ctx, n.Engine.Observe)) }()
-		go func() { fail(listen.HTTP(trace.Address, n.history)) }()
+		go func() { fail(listen.HTTP(n.config.TraceAddress, n.history)) }()
 	}
 	if n.config.HTTPAddress != "" {
 		go func() { fail(listen.HTTP(n.config.HTTPAddress, n.metrics.handler())) }()

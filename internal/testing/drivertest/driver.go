@@ -69,10 +69,12 @@ type Driver struct {
 	csi.NodeClient
 	// Dir holds the socket, the log, DataDir and the paths that volumes mount on.
 	Dir, DataDir string
+	// Program and Flags are what the next Restart runs.
+	Program string
+	Flags   []string
 
-	t     testing.TB
-	flags []string
-	conn  *grpc.ClientConn
+	t    testing.TB
+	conn *grpc.ClientConn
 
 	mu      sync.Mutex
 	process *exec.Cmd
@@ -90,7 +92,7 @@ func Start(t testing.TB, flags ...string) *Driver {
 // New is Start for a test that prepares DataDir first, and then calls Restart.
 func New(t testing.TB, flags ...string) *Driver {
 	t.Helper()
-	d := &Driver{t: t, Dir: testenv.Dir(t), flags: flags}
+	d := &Driver{t: t, Dir: testenv.Dir(t), Program: Binary(), Flags: flags}
 	d.DataDir = filepath.Join(d.Dir, "data")
 	var err error
 	d.conn, err = grpc.NewClient(d.Endpoint(), grpc.WithTransportCredentials(insecure.NewCredentials()),
@@ -132,6 +134,18 @@ func (d *Driver) PID() int {
 	return d.process.Process.Pid
 }
 
+// Exited reports whether the driver has ended without a Kill.
+func (d *Driver) Exited() bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.process == nil {
+		return false
+	}
+	var info unix.Siginfo
+	err := unix.Waitid(unix.P_PID, d.process.Process.Pid, &info, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT, nil)
+	return err == nil && info.Signo != 0
+}
+
 // Kill sends SIGKILL, and waits until the process has gone.
 func (d *Driver) Kill() {
 	d.mu.Lock()
@@ -143,20 +157,27 @@ func (d *Driver) Kill() {
 	}
 }
 
-// Restart kills the driver if it is running, starts it, and waits until it answers.
-func (d *Driver) Restart() {
+// Launch is Restart with no wait, for a driver that a rule keeps from answering.
+func (d *Driver) Launch() {
 	d.t.Helper()
 	d.Kill()
 	log, err := os.OpenFile(filepath.Join(d.Dir, "driver.log"), os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o600)
 	Must(d.t, err)
 	defer log.Close()
-	process := exec.CommandContext(context.Background(), Binary(),
-		append([]string{"serve", "--endpoint", d.Endpoint(), "--data-dir", d.DataDir, "--node-id", NodeID}, d.flags...)...)
+	process := exec.CommandContext(context.Background(), d.Program,
+		append([]string{"serve", "--endpoint", d.Endpoint(), "--data-dir", d.DataDir, "--node-id", NodeID}, d.Flags...)...)
 	process.Stdout, process.Stderr = log, log
 	Must(d.t, process.Start())
 	d.mu.Lock()
 	d.process = process
 	d.mu.Unlock()
+}
+
+// Restart kills the driver if it is running, starts it, and waits until it answers.
+func (d *Driver) Restart() {
+	d.t.Helper()
+	d.Launch()
+	var err error
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()
 	// The first attempt may go out on the connection to the old process.

@@ -2,9 +2,9 @@ package drivertest
 
 import (
 	"context"
-	"strings"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/faultcsi/faultcsi/internal/storage"
@@ -31,15 +31,9 @@ func (v *Volume) FromVolume(id string) *Volume {
 }
 
 // Answer is Call that also returns the response.
-func (v *Volume) Answer(ctx context.Context, rpc faults.RPC) (proto.Message, error) {
-	service := "Controller"
-	if strings.HasPrefix(string(rpc), "Node") {
-		service = "Node"
-	} else if strings.Contains(string(rpc), "Group") {
-		service = "GroupController"
-	}
+func (v *Volume) Answer(ctx context.Context, rpc faults.RPC, options ...grpc.CallOption) (proto.Message, error) {
 	response := rpc.NewResponse()
-	return response, v.Driver.conn.Invoke(ctx, "/csi.v1."+service+"/"+string(rpc), v.request(rpc), response)
+	return response, v.Driver.conn.Invoke(ctx, rpc.Method(), v.request(rpc), response, options...)
 }
 
 func (v *Volume) request(rpc faults.RPC) proto.Message {
@@ -47,7 +41,8 @@ func (v *Volume) request(rpc faults.RPC) proto.Message {
 	group := string(storage.GroupIDFor(v.Name))
 	return map[faults.RPC]proto.Message{
 		faults.CreateVolume: &csi.CreateVolumeRequest{
-			Name: v.Name, CapacityRange: size, VolumeCapabilities: capabilities, Parameters: v.Parameters, VolumeContentSource: v.Source,
+			Name: v.Name, CapacityRange: size, VolumeCapabilities: capabilities, VolumeContentSource: v.Source,
+			Parameters: v.Parameters, MutableParameters: v.Mutable,
 		},
 		faults.DeleteVolume:               &csi.DeleteVolumeRequest{VolumeId: v.ID},
 		faults.ControllerPublishVolume:    &csi.ControllerPublishVolumeRequest{VolumeId: v.ID, NodeId: NodeID, VolumeCapability: v.Capability},
@@ -68,6 +63,7 @@ func (v *Volume) request(rpc faults.RPC) proto.Message {
 		faults.NodeUnstageVolume:          &csi.NodeUnstageVolumeRequest{VolumeId: v.ID, StagingTargetPath: v.Staging},
 		faults.NodePublishVolume: &csi.NodePublishVolumeRequest{
 			VolumeId: v.ID, StagingTargetPath: v.Staging, TargetPath: v.Target, VolumeCapability: v.Capability, Readonly: v.ReadOnly,
+			VolumeContext: v.Context,
 		},
 		faults.NodeUnpublishVolume: &csi.NodeUnpublishVolumeRequest{VolumeId: v.ID, TargetPath: v.Target},
 		faults.NodeExpandVolume:    &csi.NodeExpandVolumeRequest{VolumeId: v.ID, VolumePath: v.Target, CapacityRange: size},

@@ -24,7 +24,11 @@ type Volume struct {
 	Size       int64
 	Capability *csi.VolumeCapability
 	Parameters map[string]string
-	Source     *csi.VolumeContentSource
+	// Mutable is the parameters of the VolumeAttributesClass that it is created with.
+	Mutable map[string]string
+	Source  *csi.VolumeContentSource
+	// Context is the volume context of a publish.
+	Context map[string]string
 	// Staging and Target are the paths that the node calls name.
 	Staging, Target string
 	ReadOnly        bool
