@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/faultcsi/faultcsi/internal/layers"
 	"github.com/faultcsi/faultcsi/internal/storage"
 )
 
@@ -23,6 +24,7 @@ func newCleanupCommand() *cobra.Command {
 			if _, err := os.Stat(filepath.Join(config.Dir, "volumes")); err != nil {
 				return fmt.Errorf("%s is not a faultcsi data directory: %w", config.Dir, err)
 			}
+			config.Layers = layers.NewManager(layers.Config{Dir: config.Dir})
 			store, err := storage.Open(config)
 			if err != nil {
 				return err

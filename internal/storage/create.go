@@ -158,6 +158,9 @@ func (s *Store) Delete(id ID) error {
 func (s *Store) takeOut(v *Volume, clearFiles func() error) error {
 	v.saving.Lock()
 	defer v.saving.Unlock()
+	if err := v.forgetLayer(); err != nil {
+		return err
+	}
 	if err := clearFiles(); err != nil {
 		return err
 	}

@@ -1,52 +1,58 @@
 package storage
 
-import "errors"
+import (
+	"context"
+	"errors"
 
-// Layer is a filesystem that the driver serves over a volume's own.
-type Layer interface {
-	// Stale reports whether its connection to the kernel has ended.
-	Stale() bool
-	Abort() error
-	// Close unmounts it and lets go of the filesystem below.
-	Close() error
+	"github.com/faultcsi/faultcsi/internal/storage/mountpoint"
+)
+
+// Layers serves filesystems that lie between a volume's own and its targets.
+type Layers interface {
+	// Start serves the directory backing at mountPoint.
+	Start(ctx context.Context, backing, mountPoint string) error
+	// Stop unmounts the layer, if there is one, and lets go of the filesystem below.
+	Stop(mountPoint string) error
+	// Lost reports whether nothing serves the layer.
+	Lost(mountPoint string) bool
+	// Forget deletes what is kept of the layers that were at a mount point.
+	Forget(mountPoint string) error
 }
 
-// LayerMounter mounts a Layer over the directory backing.
-type LayerMounter func(backing, mountPoint string) (Layer, error)
+// UseFileLayer decides whether the next Publish that finds no other target starts
+// the file layer. Targets that exist together all see the same mount.
+func (v *Volume) UseFileLayer(use bool) { v.useFileLayer = use }
 
-// UseLayer sets the layer for the next Publish that finds no other target, or
-// none if mount is nil. Targets that exist together all see the same mount.
-func (v *Volume) UseLayer(mount LayerMounter) { v.mountLayer = mount }
+// LayerPath returns where the volume's layer is mounted, when it has one.
+func (v *Volume) LayerPath() string { return v.mountPath(layerMount) }
 
-// Layered reports whether the volume's targets go through a layer, live or stale.
-func (v *Volume) Layered() bool { return isMountPoint(v.mountPath(layerMount)) }
+// Layered reports whether the volume's targets go through a layer, live or lost.
+func (v *Volume) Layered() bool { return mountpoint.IsMounted(v.LayerPath()) }
 
-// Layer returns the layer that this process serves, or nil.
-func (v *Volume) Layer() Layer {
-	if layer := v.layer.Load(); layer != nil {
-		return *layer
-	}
-	return nil
-}
-
-// AbortLayer breaks the layer's connection to the kernel.
-func (v *Volume) AbortLayer() error {
+func (v *Volume) layerLost() bool {
 	if layer := v.Layer(); layer != nil {
-		return layer.Abort()
+		return layer.Stale()
 	}
-	return nil
+	return v.Layered() && (v.store.Layers == nil || v.store.Layers.Lost(v.LayerPath()))
 }
 
-func (v *Volume) startLayer() error {
-	path := v.mountPath(layerMount)
-	if err := makeMountPoint(path, false); err != nil {
+// startLayer starts the layer that the volume is to have, if any.
+func (v *Volume) startLayer(ctx context.Context) error {
+	if v.mountLayer != nil {
+		return v.startLayerInProcess()
+	}
+	if !v.useFileLayer {
+		return nil
+	}
+	if v.store.Layers == nil {
+		return failf(ErrInvalid, "node %s serves no file layers", v.store.Node)
+	}
+	if err := mountpoint.Make(v.LayerPath(), false); err != nil {
 		return err
 	}
-	layer, err := v.mountLayer(v.State().Staging, path)
-	if err != nil {
-		return errors.Join(err, removeMount(path))
+	if err := v.store.Layers.Start(ctx, v.State().Staging, v.LayerPath()); err != nil {
+		return errors.Join(err, mountpoint.Remove(v.LayerPath()))
 	}
-	v.layer.Store(&layer)
 	return nil
 }
 
@@ -57,5 +63,18 @@ func (v *Volume) stopLayer() error {
 		}
 		v.layer.Store(nil)
 	}
-	return removeMount(v.mountPath(layerMount))
+	if v.store.Layers != nil {
+		if err := v.store.Layers.Stop(v.LayerPath()); err != nil {
+			return err
+		}
+	}
+	return mountpoint.Remove(v.LayerPath())
+}
+
+// forgetLayer is for a volume that leaves the node.
+func (v *Volume) forgetLayer() error {
+	if v.store.Layers == nil {
+		return nil
+	}
+	return v.store.Layers.Forget(v.LayerPath())
 }

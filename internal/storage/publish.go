@@ -100,8 +100,8 @@ func (v *Volume) filesystemSource(ctx context.Context, inUse bool) (string, erro
 		err = v.remount(ctx)
 	}
 	v.freshlyMounted = false
-	if err == nil && !inUse && v.mountLayer != nil {
-		err = v.startLayer()
+	if err == nil && !inUse {
+		err = v.startLayer(ctx)
 	}
 	if v.Layered() {
 		return v.mountPath(layerMount), err

@@ -33,6 +33,8 @@ type Config struct {
 	// NodeNamespaces is a directory like /proc/1/ns with the node's mount
 	// namespace. It is empty if that is the driver's own.
 	NodeNamespaces string
+	// Layers serves file layers. Without it, no volume can have one.
+	Layers Layers
 }
 
 // Store holds the volumes and snapshots in a data directory.

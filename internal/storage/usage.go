@@ -48,7 +48,7 @@ func (v *Volume) IsAt(path string) bool {
 // Failed reports whether only a fresh mount can make the volume work again. It
 // needs no lock.
 func (v *Volume) Failed() bool {
-	if layer := v.Layer(); v.Layered() && (layer == nil || layer.Stale()) {
+	if v.layerLost() {
 		return true
 	}
 	root, err := v.root()

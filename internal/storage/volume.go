@@ -126,6 +126,7 @@ type Volume struct {
 	readOnlyDevice *loop.Device
 	layer          atomic.Pointer[Layer]
 	mountLayer     LayerMounter
+	useFileLayer   bool
 	// skipCopy is set between SkipCopy and its restore.
 	skipCopy bool
 	// freshlyMounted spares the first publish a check that costs a journal commit.

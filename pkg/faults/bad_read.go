@@ -13,6 +13,7 @@ func init() {
 		Heals:    healsForOpenFiles,
 		Needs:    Needs{FileLayer: true},
 		File: &FileHooks{
+			On:     func(Rule) FileChances { return FileChances{Transfers: NewFileOpSet(OpRead)} },
 			When:   func(r Rule, req FileRequest) bool { return req.Op == OpRead && req.Size > 0 && onPath(r, req) },
 			Strike: func(_ context.Context, _ FileFiring, _ FileRequest, effect *FileEffect) { effect.Corrupt = true },
 		},

@@ -10,6 +10,12 @@ import (
 type FileHooks struct {
 	// When reports whether an operation is a chance for the rule to fire.
 	When func(Rule, FileRequest) bool
+	// On returns the operations that are the rule's chances to fire, on a file that
+	// its path= matches.
+	On func(Rule) FileChances
+	// Holds is set if Strike blocks. Such a rule rests while the driver is gone, as
+	// does one with a Finish.
+	Holds bool
 	// Strike adds to what happens to the operation. It may block.
 	Strike func(context.Context, FileFiring, FileRequest, *FileEffect)
 	// Finish is the part of a strike that only the driver can do. It runs there,

@@ -1,6 +1,7 @@
 package faults
 
 import (
+	"cmp"
 	"context"
 	"syscall"
 	"time"
@@ -45,6 +46,17 @@ func FileOps() []FileOp {
 	return ops
 }
 
+// FileOpSet is a set of operations, with one bit for each.
+type FileOpSet uint16
+
+// NewFileOpSet returns the set of these operations.
+func NewFileOpSet(ops ...FileOp) (set FileOpSet) {
+	for _, op := range ops {
+		set |= 1 << op
+	}
+	return set
+}
+
 // FileRequest is one operation that the file layer is about to carry out.
 type FileRequest struct {
 	Op FileOp
@@ -72,6 +84,17 @@ type FileEffect struct {
 	// Tear, if set, makes only the first part of a write reach the disk. The
 	// layer then calls it to cut the power, and fails the write.
 	Tear func()
+}
+
+// Then adds what later rules do to an operation that this effect has not failed.
+func (e FileEffect) Then(later FileEffect) FileEffect {
+	a, b := e.Attributes, later.Attributes
+	later.Corrupt = later.Corrupt || e.Corrupt
+	later.Attributes = FileAttributes{
+		Size: cmp.Or(b.Size, a.Size), Mode: cmp.Or(b.Mode, a.Mode), UID: cmp.Or(b.UID, a.UID), GID: cmp.Or(b.GID, a.GID),
+		Mtime: cmp.Or(b.Mtime, a.Mtime),
+	}
+	return later
 }
 
 // FileAttributes are lies about a file. A nil field leaves the truth.

@@ -16,7 +16,9 @@ func init() {
 		Heals:    "Blocked operations go ahead at once.",
 		Needs:    Needs{FileLayer: true},
 		File: &FileHooks{
-			When: chosenCall,
+			On:    chosenCalls,
+			Holds: true,
+			When:  chosenCall,
 			Strike: func(ctx context.Context, s FileFiring, _ FileRequest, effect *FileEffect) {
 				// The kernel tells of the first signal only. To sit that one out would
 				// leave the caller deaf to SIGKILL.

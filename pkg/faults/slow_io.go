@@ -40,6 +40,17 @@ func init() {
 		Heals:    "Waiting operations go ahead at once.",
 		Needs:    Needs{FileLayer: true},
 		File: &FileHooks{
+			On: func(r Rule) (chances FileChances) {
+				chosen := chosenCalls(r).Calls
+				if latency(r) > 0 || jitterOption.of(r) > 0 {
+					chances.Calls = chosen
+				}
+				if rateOption.of(r) > 0 {
+					chances.Transfers = chosen
+				}
+				return chances
+			},
+			Holds: true,
 			When: func(r Rule, req FileRequest) bool {
 				limited := req.Size > 0 && rateOption.of(r) > 0
 				delayed := !req.BytesOnly && (latency(r) > 0 || jitterOption.of(r) > 0)

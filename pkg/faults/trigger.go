@@ -1,6 +1,7 @@
 package faults
 
 import (
+	"encoding/binary"
 	"math/rand/v2"
 	"time"
 )
@@ -42,13 +43,27 @@ func (r Rule) Chance(p *Progress, now time.Time) bool {
 		return false
 	}
 	p.Chances++
-	if p.Chances <= skipOption.of(r) || p.draw(0) >= probabilityOption.of(r) {
+	if !r.Odds().Fires(p.Seed, p.Chances) {
 		return false
 	}
 	if p.Fired++; p.FirstFired.IsZero() {
 		p.FirstFired = now
 	}
 	return true
+}
+
+// Odds are a rule's skip= and probability=.
+type Odds struct {
+	skip        int64
+	probability float64
+}
+
+// Odds returns what decides which of the rule's chances fire.
+func (r Rule) Odds() Odds { return Odds{skipOption.of(r), probabilityOption.of(r)} }
+
+// Fires reports whether the chance with this number, counted from 1, is one that fires.
+func (o Odds) Fires(seed, chance int64) bool {
+	return chance > o.skip && (o.probability == 1 || draw(seed, chance, 0) < o.probability)
 }
 
 // Opens returns when after= has passed, for a rule that has had a chance.
@@ -76,14 +91,13 @@ func (r Rule) Expired(p Progress, now time.Time) bool {
 }
 
 // Random returns a number in [0, 1) that belongs to the latest chance.
-func (p Progress) Random() float64 { return p.draw(1) }
+func (p Progress) Random() float64 { return draw(p.Seed, p.Chances, 1) }
 
 // draw depends only on the seed and the count, so a restart changes nothing.
-func (p Progress) draw(purpose uint64) float64 {
+func draw(seed, chance int64, purpose byte) float64 {
 	var key [32]byte
-	for i := range 8 {
-		key[i], key[8+i] = byte(p.Seed>>(8*i)), byte(p.Chances>>(8*i))
-	}
-	key[16] = byte(purpose)
+	binary.LittleEndian.PutUint64(key[:], uint64(seed))
+	binary.LittleEndian.PutUint64(key[8:], uint64(chance))
+	key[16] = purpose
 	return float64(rand.NewChaCha8(key).Uint64()>>11) / (1 << 53)
 }

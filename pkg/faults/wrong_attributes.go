@@ -35,6 +35,7 @@ func init() {
 			return nil
 		},
 		File: &FileHooks{
+			On:   func(Rule) FileChances { return FileChances{Calls: NewFileOpSet(OpStat)} },
 			When: func(r Rule, req FileRequest) bool { return req.Op == OpStat && chosen(r, req) },
 			Strike: func(_ context.Context, s FileFiring, _ FileRequest, effect *FileEffect) {
 				effect.Attributes = lie(s.Rule, effect.Attributes)

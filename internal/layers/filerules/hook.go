@@ -1,0 +1,82 @@
+//go:build linux
+
+package filerules
+
+import (
+	"context"
+	"slices"
+
+	"github.com/faultcsi/faultcsi/internal/layers/fusefs"
+	"github.com/faultcsi/faultcsi/pkg/faults"
+)
+
+// hook is the rules that can strike one file, in order. It never changes.
+type hook []choice
+
+// choice is a rule, and the operations on the file that are its chances.
+type choice struct {
+	rule    *rule
+	chances faults.FileChances
+}
+
+func (h hook) Watches(request faults.FileRequest) bool {
+	return slices.ContainsFunc(h, func(c choice) bool { return c.chances.Include(request) })
+}
+
+func (h hook) Chance(request faults.FileRequest) fusefs.Strike {
+	for i, c := range h {
+		if !c.chances.Include(request) {
+			continue
+		}
+		chance := c.rule.chance()
+		if chance == 0 {
+			continue
+		}
+		if firing, fired := c.rule.fire(chance); fired {
+			return h[i:].strike(firing, request)
+		}
+	}
+	return nil
+}
+
+// strike is for a firing of the first rule. The others get their chance once it
+// has let go of the operation, unless it has failed the operation.
+func (h hook) strike(firing faults.FileFiring, request faults.FileRequest) fusefs.Strike {
+	return func(ctx context.Context) (effect faults.FileEffect) {
+		h[0].rule.strike(ctx, firing, request, &effect)
+		if effect.Errno != 0 || effect.Tear != nil {
+			return effect
+		}
+		if next := h[1:].Chance(request); next != nil {
+			return effect.Then(next(ctx))
+		}
+		return effect
+	}
+}
+
+// inForce is all the rules that are in force, as for a file that they all match.
+type inForce struct {
+	hook
+	byPath bool
+}
+
+func newInForce(rules []*rule) inForce {
+	var all inForce
+	for _, r := range rules {
+		all.hook = append(all.hook, choice{r, r.Fault.File.On(r.Rule)})
+		all.byPath = all.byPath || r.HasPath()
+	}
+	return all
+}
+
+func (all inForce) ByPath() bool { return all.byPath }
+
+func (all inForce) For(paths []string) fusefs.Hook {
+	var chosen hook
+	for _, c := range all.hook {
+		if c.chances = c.rule.Narrow(c.chances, paths); c.chances != (faults.FileChances{}) {
+			chosen = append(chosen, c)
+		}
+	}
+	return chosen
+}

@@ -1,0 +1,114 @@
+//go:build linux
+
+// Package filerules runs file rules in a layer's process: it counts their chances,
+// applies times=, for= and after=, and calls their hooks.
+package filerules
+
+import (
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/faultcsi/faultcsi/internal/layers/counts"
+	"github.com/faultcsi/faultcsi/internal/layers/fusefs"
+	"github.com/faultcsi/faultcsi/pkg/faults"
+)
+
+// Rule is a file rule as the driver sets it.
+type Rule struct {
+	// Key is unique for one life of a rule, and has at most counts.MaxKey bytes.
+	Key  string
+	Rule faults.Rule
+	// Progress is where a rule that is new to the layer starts. Its FirstChance is set.
+	Progress faults.Progress
+}
+
+// Driver is what the rules need of the driver's process.
+type Driver interface {
+	// Changed says that counts have changed, and must not block. Urgent changes are
+	// those that change a rule's state.
+	Changed(urgent bool)
+	// Finish has the driver carry out FileHooks.Finish, and waits for it.
+	Finish(key string)
+}
+
+// Set is the rules of one layer.
+type Set struct {
+	table   *counts.Table
+	driver  Driver
+	enforce func(fusefs.Rules)
+
+	mu    sync.Mutex
+	rules []*rule
+}
+
+// NewSet returns an empty set. It calls enforce at each change, with nil for no rules.
+func NewSet(table *counts.Table, driver Driver, enforce func(fusefs.Rules)) *Set {
+	return &Set{table: table, driver: driver, enforce: enforce}
+}
+
+// Replace puts these rules in force. Those that it leaves out let go of what they hold.
+func (s *Set) Replace(rules []Rule) error {
+	if err := check(rules); err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var next []*rule
+	for _, r := range rules {
+		if i := slices.IndexFunc(s.rules, func(known *rule) bool { return known.key == r.Key }); i >= 0 {
+			s.table.Use(r.Key, faults.Progress{})
+			next = append(next, s.rules[i])
+		} else {
+			next = append(next, newRule(s, r, s.table.Use(r.Key, r.Progress)))
+		}
+	}
+	s.become(next)
+	return nil
+}
+
+func check(rules []Rule) error {
+	if len(rules) > counts.MaxRules {
+		return fmt.Errorf("a layer takes %d rules, not %d", counts.MaxRules, len(rules))
+	}
+	keys := map[string]bool{}
+	for _, r := range rules {
+		switch {
+		case r.Rule.Fault.File == nil:
+			return fmt.Errorf("%s does not strike file operations", r.Rule.Fault.Name)
+		case len(r.Key) > counts.MaxKey || keys[r.Key]:
+			return fmt.Errorf("the key of %s is repeated, or longer than %d bytes", r.Rule.Fault.Name, counts.MaxKey)
+		}
+		keys[r.Key] = true
+	}
+	return nil
+}
+
+// DriverGone takes out, until the next Replace, the rules that hold operations or
+// need the driver to finish a strike. With no driver, nothing could heal them.
+func (s *Set) DriverGone() { s.remove((*rule).needsDriver) }
+
+func (s *Set) expire(expired *rule) { s.remove(func(r *rule) bool { return r == expired }) }
+
+func (s *Set) remove(match func(*rule) bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if slices.ContainsFunc(s.rules, match) {
+		s.become(slices.DeleteFunc(slices.Clone(s.rules), match))
+	}
+}
+
+// become heals first, since dropping a page waits for whatever holds it. The
+// caller holds s.mu.
+func (s *Set) become(next []*rule) {
+	for _, r := range s.rules {
+		if !slices.Contains(next, r) {
+			r.heal()
+		}
+	}
+	if s.rules = next; len(next) == 0 {
+		s.enforce(nil)
+	} else {
+		s.enforce(newInForce(next))
+	}
+}

@@ -1,0 +1,109 @@
+//go:build linux
+
+package layers
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"runtime/debug"
+	"sync/atomic"
+	"time"
+
+	"github.com/faultcsi/faultcsi/internal/layers/counts"
+	"github.com/faultcsi/faultcsi/internal/layers/filerules"
+	"github.com/faultcsi/faultcsi/internal/layers/process"
+)
+
+const (
+	// answerTime is how long SetRules waits for a process that may be stopped or wedged.
+	answerTime = 10 * time.Second
+	// warningTime is how long Abort does.
+	warningTime = 2 * time.Second
+)
+
+type (
+	// Rule is a file rule, with its key and its progress so far.
+	Rule = filerules.Rule
+	// Count is what has become of a rule in a layer.
+	Count = counts.Count
+)
+
+// Events is how a layer calls on the driver. No lock of this package is held meanwhile.
+type Events interface {
+	// Changed says that a rule fired, that the last operation that a rule held was
+	// let go, or that the layer was lost. It comes a few times a second at most, but
+	// at once for a rule's first firing and for the end of its last.
+	Changed()
+	// Finish carries out a rule's FileHooks.Finish. The operation waits for it.
+	Finish(ctx context.Context, key string) error
+}
+
+// Layer is the driver's connection to one layer.
+type Layer struct {
+	manager    *Manager
+	mountPoint string
+	conn       *process.Conn[order, notice]
+	serial     atomic.Uint64
+}
+
+func (l *Layer) relay(events Events) {
+	handle := func(ctx context.Context, n notice) (err error) {
+		defer func() {
+			if cause := recover(); cause != nil {
+				slog.Error("a call from a file layer panicked", "panic", cause, "stack", string(debug.Stack()))
+				err = fmt.Errorf("the driver panicked: %v", cause)
+			}
+		}()
+		if n.Finish {
+			return events.Finish(ctx, n.Key)
+		}
+		events.Changed()
+		return nil
+	}
+	l.conn.Serve(handle)
+	_ = handle(context.Background(), notice{}) // It has logged its only failure.
+}
+
+// SetRules puts file rules in force, in order, on open files too, before it returns.
+// A key that the layer knows keeps the layer's own progress, and a new one starts
+// from the given one. Rules that are left out let go of what they hold at once.
+//
+// It also drops the kernel's caches. So call it again, with the same rules, after
+// damage to the files below and when an after= has passed.
+func (l *Layer) SetRules(ctx context.Context, rules []Rule) error {
+	o := order{Serial: l.serial.Add(1)}
+	for _, r := range rules {
+		o.Rules = append(o.Rules, ruleText{Key: r.Key, Text: r.Rule.String(), Progress: r.Progress})
+	}
+	ctx, cancel := context.WithTimeout(ctx, answerTime)
+	defer cancel()
+	switch err := l.conn.Call(ctx, o); {
+	case errors.Is(err, process.ErrClosed):
+		return ErrLost
+	case errors.Is(err, context.DeadlineExceeded):
+		return fmt.Errorf("the file layer's process does not answer: %w", err)
+	default:
+		return err
+	}
+}
+
+// Counts returns the counts as they are now, by key, also of the rules that the last
+// SetRules left out. It asks nothing of the layer's process.
+func (l *Layer) Counts() map[string]Count { return l.manager.SavedCounts(l.mountPoint) }
+
+// Abort ends the layer's process: the mount and its binds stay, and answer ENOTCONN.
+func (l *Layer) Abort() error {
+	ctx, cancel := context.WithTimeout(context.Background(), warningTime)
+	defer cancel()
+	_ = l.conn.Call(ctx, order{Aborting: true}) // Unwarned, the kernel answers from its cache for a second more.
+	if err := end(l.manager.dir(l.mountPoint), l.mountPoint); err != nil {
+		return err
+	}
+	l.conn.Close()
+	return nil
+}
+
+// Lost reports whether the layer's process has ended.
+func (l *Layer) Lost() bool { return l.conn.Closed() || l.manager.Lost(l.mountPoint) }

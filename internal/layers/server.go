@@ -1,0 +1,131 @@
+//go:build linux
+
+package layers
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/faultcsi/faultcsi/internal/layers/filerules"
+	"github.com/faultcsi/faultcsi/internal/layers/fusefs"
+	"github.com/faultcsi/faultcsi/internal/layers/process"
+	"github.com/faultcsi/faultcsi/pkg/faults"
+)
+
+const (
+	// changeInterval is the least time between notices of changes that are not urgent.
+	changeInterval = 250 * time.Millisecond
+	// finishTime is how long an operation waits for a driver that may be stopped or wedged.
+	finishTime = 30 * time.Second
+	// acceptPause is the wait after a failed accept, as for want of descriptors.
+	acceptPause = 100 * time.Millisecond
+)
+
+type driverConn = process.Conn[notice, order]
+
+// server is the layer's side of its connections with drivers.
+type server struct {
+	layer *fusefs.Layer
+	rules *filerules.Set
+	// Each holds a token while such a change is waiting to be sent.
+	changed, changedUrgently chan struct{}
+
+	ordering sync.Mutex // Guards serial, and changes of driver.
+	// driver is the one that set the rules, or nil if it has gone.
+	driver atomic.Pointer[driverConn]
+	serial uint64
+}
+
+func newServer(layer *fusefs.Layer) *server {
+	return &server{layer: layer, changed: make(chan struct{}, 1), changedUrgently: make(chan struct{}, 1)}
+}
+
+func (s *server) accept(listener net.Listener) {
+	for {
+		conn, err := listener.Accept()
+		if err != nil {
+			slog.Error("could not accept the driver's connection", "error", err)
+			time.Sleep(acceptPause)
+			continue
+		}
+		go s.serve(process.NewConn[notice, order](conn))
+	}
+}
+
+func (s *server) serve(driver *driverConn) {
+	driver.Serve(func(_ context.Context, o order) error {
+		if o.Aborting {
+			s.layer.StopCaching()
+			return nil
+		}
+		return s.setRules(driver, o)
+	})
+	s.ordering.Lock()
+	defer s.ordering.Unlock()
+	if s.driver.CompareAndSwap(driver, nil) {
+		s.rules.DriverGone()
+	}
+}
+
+func (s *server) setRules(driver *driverConn, o order) error {
+	var rules []Rule
+	for _, r := range o.Rules {
+		parsed, err := faults.ParseStored(r.Text)
+		if err != nil {
+			return err
+		}
+		rules = append(rules, Rule{Key: r.Key, Rule: parsed, Progress: r.Progress})
+	}
+	s.ordering.Lock()
+	defer s.ordering.Unlock()
+	if driver.Closed() || s.driver.Load() == driver && o.Serial < s.serial {
+		return errors.New("later rules have overtaken these")
+	}
+	s.driver.Store(driver)
+	s.serial = o.Serial
+	return s.rules.Replace(rules)
+}
+
+// Changed implements filerules.Driver.
+func (s *server) Changed(urgent bool) {
+	waiting := s.changed
+	if urgent {
+		waiting = s.changedUrgently
+	}
+	select {
+	case waiting <- struct{}{}:
+	default: // The notice that is waiting covers this change too.
+	}
+}
+
+func (s *server) sendChanges(ctx context.Context) {
+	go s.sendEach(ctx, s.changedUrgently, 0)
+	s.sendEach(ctx, s.changed, changeInterval)
+}
+
+func (s *server) sendEach(ctx context.Context, tokens <-chan struct{}, pause time.Duration) {
+	for range tokens {
+		if driver := s.driver.Load(); driver != nil {
+			_ = driver.Call(ctx, notice{}) // The next driver reads the counts anyway.
+		}
+		time.Sleep(pause)
+	}
+}
+
+// Finish implements filerules.Driver.
+func (s *server) Finish(key string) {
+	ctx, cancel := context.WithTimeout(context.Background(), finishTime)
+	defer cancel()
+	err := process.ErrClosed
+	if driver := s.driver.Load(); driver != nil {
+		err = driver.Call(ctx, notice{Finish: true, Key: key})
+	}
+	if err != nil {
+		slog.Error("the driver did not finish a strike", "rule", key, "error", err)
+	}
+}
