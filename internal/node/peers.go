@@ -8,11 +8,12 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/faultcsi/faultcsi/internal/cluster/peer"
+	"github.com/faultcsi/faultcsi/internal/cluster/pki"
 )
 
 // ServePeers serves the router and other nodes until ctx ends.
-func (n *Node) ServePeers(ctx context.Context, listener net.Listener, keys *peer.Keys) error {
-	server := peer.NewServer(n.NewServer, n.Store, n.Engine.Sync, keys)
+func (n *Node) ServePeers(ctx context.Context, listener net.Listener, keys *pki.Keys) error {
+	server := peer.NewServer(peer.Config{Store: n.Store, Driver: n.driver, Handle: n.Handle, VolumeChanged: n.Engine.Sync, Keys: keys})
 	defer context.AfterFunc(ctx, server.Stop)()
 	return server.Serve(listener)
 }
@@ -30,7 +31,7 @@ func (n *Node) servePeerPort(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	keys := &peer.Keys{}
+	keys := &pki.Keys{}
 	go keys.Follow(ctx, client)
 	return n.ServePeers(ctx, listener, keys)
 }

@@ -52,21 +52,19 @@ func (d *Driver) DeleteSnapshot(_ context.Context, r *csi.DeleteSnapshotRequest)
 	return &csi.DeleteSnapshotResponse{}, d.store.DeleteSnapshot(storage.SnapshotID(r.GetSnapshotId()))
 }
 
-type barrierKey struct{}
-
-// WithBarrier makes a group snapshot call barrier while this node's members are
-// all paused, which lets other nodes pause theirs at the same instant.
-func WithBarrier(ctx context.Context, barrier func() error) context.Context {
-	return context.WithValue(ctx, barrierKey{}, barrier)
-}
-
 // CreateVolumeGroupSnapshot implements csi.GroupControllerServer.
 func (d *Driver) CreateVolumeGroupSnapshot(ctx context.Context, r *csi.CreateVolumeGroupSnapshotRequest) (*csi.CreateVolumeGroupSnapshotResponse, error) {
+	return d.CreateGroupPart(ctx, r, nil)
+}
+
+// CreateGroupPart takes this node's part of a group snapshot. It calls barrier,
+// unless that is nil, while the part's volumes are all paused, which lets other
+// nodes pause theirs at the same instant.
+func (d *Driver) CreateGroupPart(_ context.Context, r *csi.CreateVolumeGroupSnapshotRequest, barrier func() error) (*csi.CreateVolumeGroupSnapshotResponse, error) {
 	var sources []storage.ID
 	for _, id := range r.GetSourceVolumeIds() {
 		sources = append(sources, storage.ParseID(id))
 	}
-	barrier, _ := ctx.Value(barrierKey{}).(func() error)
 	members, err := d.store.CreateGroup(r.GetName(), sources, barrier)
 	if err != nil {
 		return nil, err

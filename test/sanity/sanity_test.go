@@ -13,6 +13,7 @@ import (
 
 	"github.com/kubernetes-csi/csi-test/v5/pkg/sanity"
 
+	"github.com/faultcsi/faultcsi/internal/cluster/router/routertest"
 	"github.com/faultcsi/faultcsi/internal/testing/drivertest"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
@@ -27,6 +28,7 @@ const (
 )
 
 func TestMain(m *testing.M) {
+	routertest.ServeNodeIfAsked()
 	if len(os.Args) > 1 && os.Args[1] == suiteMode {
 		os.Exit(suiteMain(os.Args[2], os.Args[3], os.Args[4], os.Args[5]))
 	}

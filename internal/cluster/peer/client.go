@@ -11,7 +11,10 @@ import (
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/proto"
+
+	"github.com/faultcsi/faultcsi/internal/cluster/discovery"
+	"github.com/faultcsi/faultcsi/internal/cluster/peer/peerpb"
+	"github.com/faultcsi/faultcsi/internal/cluster/pki"
 )
 
 // keepaliveInterval is the shortest that gRPC allows. With keepaliveTimeout it
@@ -20,6 +23,9 @@ const (
 	keepaliveInterval = 10 * time.Second
 	keepaliveTimeout  = 4 * time.Second
 )
+
+// nodeHeader names the node that a call is meant for, since pod addresses are reused.
+const nodeHeader = "faultcsi-node"
 
 // Client calls nodes, over one connection for each.
 type Client struct {
@@ -35,7 +41,7 @@ type connection struct {
 }
 
 // NewClient returns a client that proves itself with keys.
-func NewClient(keys *Keys, options ...grpc.DialOption) *Client {
+func NewClient(keys *pki.Keys, options ...grpc.DialOption) *Client {
 	return &Client{
 		connections: map[string]connection{},
 		options: append([]grpc.DialOption{
@@ -52,15 +58,6 @@ func NewClient(keys *Keys, options ...grpc.DialOption) *Client {
 	}
 }
 
-// Forward sends a CSI call along a route. The answer comes back untouched.
-func (c *Client) Forward(ctx context.Context, route Route, method string, request, response proto.Message) error {
-	ctx, err := route.attach(ctx)
-	if err != nil {
-		return err
-	}
-	return c.invoke(ctx, route.Hops[0].Node, method, request, response)
-}
-
 // Close ends every connection.
 func (c *Client) Close() {
 	c.mu.Lock()
@@ -71,19 +68,51 @@ func (c *Client) Close() {
 	clear(c.connections)
 }
 
-func (c *Client) invoke(ctx context.Context, node Node, method string, request, response any, options ...grpc.CallOption) error {
-	conn, err := c.connect(node)
+// stub returns the generated client for a node.
+func (c *Client) stub(node discovery.Node) peerpb.PeerClient {
+	return peerpb.NewPeerClient(nodeConn{c, node})
+}
+
+// nodeConn connects to its node when it is first used, and names the node in each call.
+type nodeConn struct {
+	client *Client
+	node   discovery.Node
+}
+
+func (n nodeConn) Invoke(ctx context.Context, method string, request, response any, options ...grpc.CallOption) error {
+	conn, err := n.client.connect(n.node)
 	if err != nil {
 		return err
 	}
-	return conn.Invoke(addressedTo(ctx, node), method, request, response, options...)
+	return n.explain(conn.Invoke(n.address(ctx), method, request, response, options...))
 }
 
-func addressedTo(ctx context.Context, node Node) context.Context {
-	return metadata.AppendToOutgoingContext(ctx, nodeKey, node.Name)
+func (n nodeConn) NewStream(ctx context.Context, description *grpc.StreamDesc, method string, options ...grpc.CallOption) (grpc.ClientStream, error) {
+	conn, err := n.client.connect(n.node)
+	if err != nil {
+		return nil, err
+	}
+	return conn.NewStream(n.address(ctx), description, method, options...)
 }
 
-func (c *Client) connect(node Node) (*grpc.ClientConn, error) {
+func (n nodeConn) address(ctx context.Context) context.Context {
+	return metadata.AppendToOutgoingContext(ctx, nodeHeader, n.node.Name)
+}
+
+// explain makes a call that the node does not know worth trying again. A
+// sidecar takes Unimplemented as final, but an upgrade soon reaches the node.
+func (n nodeConn) explain(err error) error {
+	if status.Code(err) == codes.Unimplemented {
+		return otherVersion(n.node.Name)
+	}
+	return err
+}
+
+func otherVersion(node string) error {
+	return status.Errorf(codes.Unavailable, "the driver on node %s is of another version than its caller, as happens during an upgrade", node)
+}
+
+func (c *Client) connect(node discovery.Node) (*grpc.ClientConn, error) {
 	if node.Address == "" {
 		return nil, status.Errorf(codes.Unavailable, "the driver is not running on node %s", node.Name)
 	}

@@ -2,12 +2,18 @@ package peer
 
 import (
 	"context"
+	"encoding/binary"
+	"errors"
 	"slices"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/encoding"
+	"google.golang.org/grpc/encoding/proto"
 	"google.golang.org/grpc/mem"
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/types/known/emptypb"
 
-	"github.com/faultcsi/faultcsi/internal/storage"
+	"github.com/faultcsi/faultcsi/internal/cluster/peer/peerpb"
 )
 
 const (
@@ -17,41 +23,38 @@ const (
 	window = 8 * chunkSize
 )
 
-// fetch pulls a parked copy straight from the node that has it.
-func (s *Server) fetch(ctx context.Context, request FetchRequest) (Empty, error) {
+// Fetch pulls a parked copy straight from the node that has it.
+func (s *server) Fetch(ctx context.Context, request *peerpb.FetchRequest) (*emptypb.Empty, error) {
+	wanted, err := decodeCopy(request.GetCopy())
+	if err != nil {
+		return nil, err
+	}
 	// A connection of its own keeps the bulk data from delaying other calls.
-	client := NewClient(s.keys, grpc.WithStaticStreamWindowSize(window), grpc.WithStaticConnWindowSize(window))
+	client := NewClient(s.Keys, grpc.WithStaticStreamWindowSize(window), grpc.WithStaticConnWindowSize(window))
 	defer client.Close()
-	conn, err := client.connect(request.From)
+	codec := grpc.ForceCodecV2(chunkCodec{encoding.GetCodecV2(proto.Name)})
+	stream, err := client.stub(decodeNode(request.GetFrom())).Export(ctx, request.GetCopy(), codec)
 	if err != nil {
-		return Empty{}, err
+		return nil, err
 	}
-	stream, err := conn.NewStream(addressedTo(ctx, request.From), &grpc.StreamDesc{ServerStreams: true}, fullMethod(exportStream), withCodec)
-	if err != nil {
-		return Empty{}, err
-	}
-	_ = stream.SendMsg(request.Copy) // The cause of a failed send comes with the first receive.
-	return Empty{}, s.store.Import(request.Copy, &chunkReader{stream: stream})
+	return &emptypb.Empty{}, s.Store.Import(wanted, &chunkReader{stream: stream})
 }
 
-func (s *Server) export(_ any, stream grpc.ServerStream) error {
-	var wanted storage.Copy
-	if err := stream.RecvMsg(&wanted); err != nil {
+func (s *server) Export(request *peerpb.Copy, stream grpc.ServerStreamingServer[peerpb.Chunk]) error {
+	wanted, err := decodeCopy(request)
+	if err != nil {
 		return err
 	}
-	if err := s.checkAddressee(stream.Context()); err != nil {
-		return err
-	}
-	return statusOf(s.store.Export(wanted, chunkWriter{stream}))
+	return s.Store.Export(wanted, chunkWriter{stream})
 }
 
 type chunkWriter struct {
-	stream grpc.ServerStream
+	stream grpc.ServerStreamingServer[peerpb.Chunk]
 }
 
 func (w chunkWriter) Write(data []byte) (int, error) {
 	for piece := range slices.Chunk(data, chunkSize) {
-		if err := w.stream.SendMsg(chunk(piece)); err != nil {
+		if err := w.stream.Send(&peerpb.Chunk{Data: piece}); err != nil {
 			return 0, err
 		}
 	}
@@ -70,4 +73,21 @@ func (r *chunkReader) Read(into []byte) (int, error) {
 		}
 	}
 	return r.unread.Read(into)
+}
+
+// chunkCodec receives a Chunk as a reader of gRPC's own buffers. The usual codec
+// would allocate for all of a volume's data, and copy it twice more.
+type chunkCodec struct {
+	encoding.CodecV2
+}
+
+func (chunkCodec) Unmarshal(data mem.BufferSlice, into any) error {
+	reader := into.(*mem.Reader)
+	reader.Reset(data)
+	tag, tagErr := binary.ReadUvarint(reader)
+	length, lengthErr := binary.ReadUvarint(reader)
+	if tagErr != nil || lengthErr != nil || tag != protowire.EncodeTag(1, protowire.BytesType) || length != uint64(reader.Remaining()) {
+		return errors.New("the message is not a chunk of a volume")
+	}
+	return nil
 }

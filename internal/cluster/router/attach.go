@@ -10,23 +10,24 @@ import (
 	"github.com/faultcsi/faultcsi/internal/cluster/peer"
 )
 
-// ControllerPublishVolume brings the volume to the node, which then attaches it.
+// ControllerPublishVolume moves the volume to the node, which then attaches it.
 func (r *Router) ControllerPublishVolume(ctx context.Context, request *csi.ControllerPublishVolumeRequest) (*csi.ControllerPublishVolumeResponse, error) {
-	id, node := request.GetVolumeId(), request.GetNodeId()
-	return forward[csi.ControllerPublishVolumeResponse](ctx, r, request, func() (peer.Route, error) {
-		rec, err := r.locate(ctx, volumeKind, id)
-		if err != nil || rec.Node == node && !rec.DetachOwed {
+	volume, node := volumeIn(request), request.GetNodeId()
+	return forward[*csi.ControllerPublishVolumeResponse](ctx, r, request, func() (peer.Route, error) {
+		rec, err := r.locate(ctx, volume)
+		if err != nil || rec.Node == node && !rec.DetachDeferred {
 			return r.routeTo(rec), err
 		}
 		if err := r.checkNodeExists(node); err != nil {
 			return peer.Route{}, err
 		}
-		err = r.jobs.run(ctx, id, "bring to "+node, func(ctx context.Context) error { return r.bring(ctx, id, node) })
+		err = r.jobs.run(ctx, volume, "move to "+node, func(ctx context.Context) error { return r.makeOwner(ctx, volume, node) })
 		if err != nil {
 			return peer.Route{}, err
 		}
-		if rec, err = r.locate(ctx, volumeKind, id); err == nil && rec.Node != node {
-			err = errConflict
+		rec, err = r.locate(ctx, volume)
+		if err == nil && rec.Node != node {
+			return peer.Route{}, errConflict
 		}
 		return r.routeTo(rec), err
 	})
@@ -35,21 +36,35 @@ func (r *Router) ControllerPublishVolume(ctx context.Context, request *csi.Contr
 // ControllerUnpublishVolume asks the owner. If that is silent and has been
 // declared dead, it grants the detach and notes that the node still has to do it.
 func (r *Router) ControllerUnpublishVolume(ctx context.Context, request *csi.ControllerUnpublishVolumeRequest) (*csi.ControllerUnpublishVolumeResponse, error) {
-	rec, err := r.locate(ctx, volumeKind, request.GetVolumeId())
-	switch {
-	case isMissing(err):
-	case err != nil:
-		return nil, err
-	case request.GetNodeId() != "" && request.GetNodeId() != rec.Node: // Only the owner can have it attached.
-	case r.directory.OutOfService(rec.Node) && !r.answers(ctx, rec.Node):
-		rec.DetachOwed = true
-		if _, err := r.records.save(ctx, rec); err != nil {
-			return nil, err
-		}
-	default:
-		return forward[csi.ControllerUnpublishVolumeResponse](ctx, r, request, r.toOwner(ctx, rec.ID))
+	detached := &csi.ControllerUnpublishVolumeResponse{}
+	rec, err := r.locate(ctx, volumeIn(request))
+	if isMissing(err) {
+		return detached, nil
 	}
-	return &csi.ControllerUnpublishVolumeResponse{}, nil
+	if err != nil {
+		return nil, err
+	}
+	if node := request.GetNodeId(); node != "" && node != rec.Node {
+		return detached, nil // Only the owner can have it attached.
+	}
+	if r.directory.OutOfService(rec.Node) && !r.answers(ctx, rec.Node) {
+		rec.DetachDeferred = true
+		_, err := r.records.save(ctx, rec)
+		return detached, err
+	}
+	return forward[*csi.ControllerUnpublishVolumeResponse](ctx, r, request, r.toOwner(ctx, rec.ref()))
+}
+
+// finishDetach does the detach that was granted while the volume's node was away, if there is one.
+func (r *Router) finishDetach(ctx context.Context, rec record) (record, error) {
+	if !rec.DetachDeferred {
+		return rec, nil
+	}
+	if err := r.tell(ctx, rec.Node, r.peers.Detach, rec.copy()); err != nil {
+		return record{}, nameOwner(rec.Node, err)
+	}
+	rec.DetachDeferred = false
+	return r.records.save(ctx, rec)
 }
 
 // ControllerGetNodeInfo asks the node.
@@ -57,7 +72,7 @@ func (r *Router) ControllerGetNodeInfo(ctx context.Context, request *csi.Control
 	if err := r.checkNodeExists(request.GetNodeId()); err != nil {
 		return nil, err
 	}
-	return forward[csi.ControllerGetNodeInfoResponse](ctx, r, request, r.toNode(request.GetNodeId()))
+	return send[*csi.ControllerGetNodeInfoResponse](ctx, r, request, peer.To(r.directory.Find(request.GetNodeId())))
 }
 
 func (r *Router) checkNodeExists(node string) error {

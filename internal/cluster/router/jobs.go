@@ -5,6 +5,8 @@ import (
 	"sync"
 
 	"google.golang.org/grpc/status"
+
+	"github.com/faultcsi/faultcsi/internal/cluster/peer"
 )
 
 // jobs runs the router's own work, one job at a time for each record. A job
@@ -15,7 +17,7 @@ type jobs struct {
 	lifetime context.Context
 
 	mu      sync.Mutex
-	running map[string]*job
+	running map[peer.Ref]*job
 }
 
 type job struct {
@@ -25,13 +27,13 @@ type job struct {
 }
 
 func newJobs(lifetime context.Context) *jobs {
-	return &jobs{lifetime: lifetime, running: map[string]*job{}}
+	return &jobs{lifetime: lifetime, running: map[peer.Ref]*job{}}
 }
 
-// run does work once no other job has the ID. If a job with the same purpose is under way, its result stands.
-func (js *jobs) run(ctx context.Context, id, purpose string, work func(context.Context) error) error {
+// run does work once no other job has the record. If a job with the same purpose is under way, its result stands.
+func (js *jobs) run(ctx context.Context, ref peer.Ref, purpose string, work func(context.Context) error) error {
 	for {
-		current := js.start(id, purpose, work)
+		current := js.start(ref, purpose, work)
 		if err := current.wait(ctx); err != nil {
 			return err
 		}
@@ -41,29 +43,29 @@ func (js *jobs) run(ctx context.Context, id, purpose string, work func(context.C
 	}
 }
 
-// start begins work unless another job has the ID, and returns the job that has it now.
-func (js *jobs) start(id, purpose string, work func(context.Context) error) *job {
+// start begins work unless another job has the record, and returns the job that has it now.
+func (js *jobs) start(ref peer.Ref, purpose string, work func(context.Context) error) *job {
 	js.mu.Lock()
 	defer js.mu.Unlock()
-	if current := js.running[id]; current != nil {
+	if current := js.running[ref]; current != nil {
 		return current
 	}
 	started := &job{purpose: purpose, done: make(chan struct{})}
-	js.running[id] = started
+	js.running[ref] = started
 	go func() {
 		started.err = work(js.lifetime)
 		js.mu.Lock()
-		delete(js.running, id)
+		delete(js.running, ref)
 		js.mu.Unlock()
 		close(started.done)
 	}()
 	return started
 }
 
-// wait returns when the job that has the ID, if any, has ended.
-func (js *jobs) wait(ctx context.Context, id string) error {
+// wait returns when the job that has the record, if any, has ended.
+func (js *jobs) wait(ctx context.Context, ref peer.Ref) error {
 	js.mu.Lock()
-	current := js.running[id]
+	current := js.running[ref]
 	js.mu.Unlock()
 	if current == nil {
 		return nil

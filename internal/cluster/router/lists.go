@@ -10,17 +10,20 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/faultcsi/faultcsi/internal/cluster/discovery"
+	"github.com/faultcsi/faultcsi/internal/cluster/peer"
 	"github.com/faultcsi/faultcsi/internal/names"
+	"github.com/faultcsi/faultcsi/internal/storage"
 	"github.com/faultcsi/faultcsi/pkg/driver"
 )
 
 // ListVolumes lists by the records, so a silent node's volumes are there, with their ID alone.
 func (r *Router) ListVolumes(ctx context.Context, request *csi.ListVolumesRequest) (*csi.ListVolumesResponse, error) {
-	page, next, err := r.page(ctx, volumeKind, "", request)
+	page, next, err := r.page(ctx, peer.Volume, "", request)
 	if err != nil {
 		return nil, err
 	}
-	answers, _ := askHolders[csi.ListVolumesResponse](ctx, r, page, &csi.ListVolumesRequest{})
+	answers, _ := askHolders[*csi.ListVolumesResponse](ctx, r, page, &csi.ListVolumesRequest{})
 	response := &csi.ListVolumesResponse{NextToken: next}
 	for _, rec := range page {
 		entry := find(answers[rec.Node].GetEntries(), func(e *csi.ListVolumesResponse_Entry) bool { return e.GetVolume().GetVolumeId() == rec.ID })
@@ -34,11 +37,11 @@ func (r *Router) ListVolumes(ctx context.Context, request *csi.ListVolumesReques
 
 // ControllerListVolumeHealth reports a silent node's volumes as inaccessible.
 func (r *Router) ControllerListVolumeHealth(ctx context.Context, request *csi.ControllerListVolumeHealthRequest) (*csi.ControllerListVolumeHealthResponse, error) {
-	page, next, err := r.page(ctx, volumeKind, "", request)
+	page, next, err := r.page(ctx, peer.Volume, "", request)
 	if err != nil {
 		return nil, err
 	}
-	answers, _ := askHolders[csi.ControllerListVolumeHealthResponse](ctx, r, page, &csi.ControllerListVolumeHealthRequest{})
+	answers, _ := askHolders[*csi.ControllerListVolumeHealthResponse](ctx, r, page, &csi.ControllerListVolumeHealthRequest{})
 	response := &csi.ControllerListVolumeHealthResponse{NextToken: next}
 	for _, rec := range page {
 		health := find(answers[rec.Node].GetEntries(), func(h *csi.VolumeHealth) bool { return h.GetVolumeId() == rec.ID })
@@ -59,17 +62,17 @@ func (r *Router) ControllerListVolumeHealth(ctx context.Context, request *csi.Co
 // ListSnapshots fails if a holder is silent, since leaving a snapshot out would report it missing.
 func (r *Router) ListSnapshots(ctx context.Context, request *csi.ListSnapshotsRequest) (*csi.ListSnapshotsResponse, error) {
 	if request.GetSnapshotId() != "" {
-		response, err := forward[csi.ListSnapshotsResponse](ctx, r, request, r.toHolder(ctx, request.GetSnapshotId()))
+		response, err := forward[*csi.ListSnapshotsResponse](ctx, r, request, r.toHolder(ctx, snapshotIn(request)))
 		if isMissing(err) {
 			return &csi.ListSnapshotsResponse{}, nil
 		}
 		return response, err
 	}
-	page, next, err := r.page(ctx, snapshotKind, request.GetSourceVolumeId(), request)
+	page, next, err := r.page(ctx, peer.Snapshot, storage.ID(request.GetSourceVolumeId()), request)
 	if err != nil {
 		return nil, err
 	}
-	answers, err := askHolders[csi.ListSnapshotsResponse](ctx, r, page, &csi.ListSnapshotsRequest{SourceVolumeId: request.GetSourceVolumeId()})
+	answers, err := askHolders[*csi.ListSnapshotsResponse](ctx, r, page, &csi.ListSnapshotsRequest{SourceVolumeId: request.GetSourceVolumeId()})
 	if err != nil {
 		return nil, err
 	}
@@ -89,7 +92,7 @@ func (r *Router) GetCapacity(ctx context.Context, request *csi.GetCapacityReques
 	if node := request.GetAccessibleTopology().GetSegments()[names.TopologyKey]; node != "" {
 		nodes = []string{node}
 	}
-	answers, err := askAll[csi.GetCapacityResponse](ctx, r, nodes, request)
+	answers, err := sendToAll[*csi.GetCapacityResponse](ctx, r, nodes, request)
 	if len(answers) == 0 && err != nil {
 		return nil, err
 	}
@@ -105,8 +108,8 @@ func (r *Router) GetCapacity(ctx context.Context, request *csi.GetCapacityReques
 }
 
 // page returns one page of the ready records of a kind, or of those with the given source.
-func (r *Router) page(ctx context.Context, of kind, source string, request driver.PageRequest) (page []record, next string, err error) {
-	all, err := r.records.list(ctx, labels.Set{names.RecordLabel: string(of)})
+func (r *Router) page(ctx context.Context, kind peer.Kind, source storage.ID, request driver.PageRequest) (page []record, next string, err error) {
+	all, err := r.records.list(ctx, labels.Set{names.RecordLabel: string(kind)})
 	if err != nil {
 		return nil, "", err
 	}
@@ -114,18 +117,18 @@ func (r *Router) page(ctx context.Context, of kind, source string, request drive
 	return driver.Page(request, all, func(rec record) string { return rec.ID })
 }
 
-func askHolders[M any, Response message[M]](ctx context.Context, r *Router, page []record, request proto.Message) (map[string]Response, error) {
+// askHolders sends a CSI call that names no volume to each node that holds something on the page.
+func askHolders[Response proto.Message](ctx context.Context, r *Router, page []record, request proto.Message) (map[string]Response, error) {
 	nodes := sets.New[string]()
 	for _, rec := range page {
 		nodes.Insert(rec.Node)
 	}
-	return askAll[M, Response](ctx, r, nodes.UnsortedList(), request)
+	return sendToAll[Response](ctx, r, nodes.UnsortedList(), request)
 }
 
-// askAll sends the call being served to several nodes.
-func askAll[M any, Response message[M]](ctx context.Context, r *Router, nodes []string, request proto.Message) (map[string]Response, error) {
-	return gather(ctx, nodes, func(ctx context.Context, node string) (Response, error) {
-		return forward[M, Response](ctx, r, request, r.toNode(node))
+func sendToAll[Response proto.Message](ctx context.Context, r *Router, nodes []string, request proto.Message) (map[string]Response, error) {
+	return askAll(ctx, r, nodes, func(ctx context.Context, node discovery.Node) (Response, error) {
+		return send[Response](ctx, r, request, peer.To(node))
 	})
 }
 

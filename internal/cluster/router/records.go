@@ -3,6 +3,7 @@ package router
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"maps"
 	"slices"
 	"strconv"
@@ -14,9 +15,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/util/validation"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
+	"github.com/faultcsi/faultcsi/internal/cluster/peer"
 	"github.com/faultcsi/faultcsi/internal/names"
 	"github.com/faultcsi/faultcsi/internal/storage"
 )
@@ -24,16 +25,9 @@ import (
 // A record is a ConfigMap named after its volume, snapshot or group. The labels
 // repeat parts of it, so that the API server can select by them.
 const (
-	recordKey    = "record"
-	settledLabel = "faultcsi.io/settled"
-)
-
-type kind string
-
-const (
-	volumeKind   kind = "volume"
-	snapshotKind kind = "snapshot"
-	groupKind    kind = "group"
+	recordKey = "record"
+	// finishedLabel is "false" on the records that the sweep has work for.
+	finishedLabel = "faultcsi.io/settled"
 )
 
 type phase string
@@ -48,11 +42,12 @@ const (
 
 var errConflict = status.Error(codes.Aborted, "the owner record was changed by another call")
 
-// record says where a volume, a snapshot or a group snapshot is.
+// record says where a volume, a snapshot or a group snapshot is. Records outlive
+// an upgrade, so the JSON keys must not change.
 type record struct {
-	ID    string `json:"id"`
-	Kind  kind   `json:"kind"`
-	Phase phase  `json:"phase"`
+	ID    string    `json:"id"`
+	Kind  peer.Kind `json:"kind"`
+	Phase phase     `json:"phase"`
 	// Requester is the object that a pending record was made for.
 	Requester requester `json:"requester,omitzero"`
 
@@ -60,18 +55,22 @@ type record struct {
 	Node string `json:"node,omitempty"`
 	// Epoch counts the attempts to move a volume, or to take a group snapshot.
 	Epoch uint64 `json:"epoch,omitempty"`
-	// DetachOwed is set when a detach was granted without the node.
-	DetachOwed bool `json:"detachOwed,omitempty"`
+	// DetachDeferred is set when a detach was granted without the node.
+	DetachDeferred bool `json:"detachOwed,omitempty"`
 
 	// Source is a snapshot's volume.
-	Source string `json:"source,omitempty"`
+	Source storage.ID `json:"source,omitempty"`
 
-	// Shares maps each node that holds part of a group to that part's source volumes.
-	Shares map[string][]string `json:"shares,omitempty"`
+	// Parts maps each node that holds part of a group to that part's source volumes.
+	Parts map[string][]storage.ID `json:"shares,omitempty"`
 
 	// version is the stored version that this value was read from. It is empty for a new record.
 	version string
 }
+
+func (r record) ref() peer.Ref { return peer.Ref{Kind: r.Kind, ID: r.ID} }
+
+func (r record) isStored() bool { return r.version != "" }
 
 func (r record) copy() storage.Copy {
 	return storage.Copy{ID: storage.ID(r.ID), Epoch: r.Epoch}
@@ -79,8 +78,8 @@ func (r record) copy() storage.Copy {
 
 // holders lists the nodes that may have something under the record's ID.
 func (r record) holders() []string {
-	if r.Kind == groupKind {
-		return slices.Sorted(maps.Keys(r.Shares))
+	if r.Kind == peer.Group {
+		return slices.Sorted(maps.Keys(r.Parts))
 	}
 	return []string{r.Node}
 }
@@ -88,10 +87,10 @@ func (r record) holders() []string {
 // members makes the records of a group's snapshots, by which they are found for a restore. Other kinds have none.
 func (r record) members() []record {
 	var members []record
-	for node, sources := range r.Shares {
+	for node, sources := range r.Parts {
 		for _, source := range sources {
-			id := storage.MemberID(storage.GroupID(r.ID), storage.ID(source))
-			members = append(members, record{ID: string(id), Kind: snapshotKind, Phase: ready, Node: node, Source: source})
+			id := storage.MemberID(storage.GroupID(r.ID), source)
+			members = append(members, record{ID: string(id), Kind: peer.Snapshot, Phase: ready, Node: node, Source: source})
 		}
 	}
 	return members
@@ -102,13 +101,13 @@ type records struct {
 	configMaps corev1client.ConfigMapInterface
 }
 
-func (rs records) get(ctx context.Context, of kind, id string) (record, error) {
-	if len(validation.IsDNS1123Subdomain(id)) > 0 {
-		return record{}, missingError{of, id}
+func (rs records) get(ctx context.Context, ref peer.Ref) (record, error) {
+	if ref.Check() != nil {
+		return record{}, missingError{ref}
 	}
-	configMap, err := rs.configMaps.Get(ctx, id, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) || err == nil && configMap.Labels[names.RecordLabel] != string(of) {
-		return record{}, missingError{of, id}
+	configMap, err := rs.configMaps.Get(ctx, ref.ID, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) || err == nil && configMap.Labels[names.RecordLabel] != string(ref.Kind) {
+		return record{}, missingError{ref}
 	}
 	if err != nil {
 		return record{}, apiError(err)
@@ -151,8 +150,8 @@ func (rs records) save(ctx context.Context, rec record) (record, error) {
 	return rec, nil
 }
 
-// remove deletes the record unless it has changed since it was read.
-func (rs records) remove(ctx context.Context, rec record) error {
+// delete deletes the record unless it has changed since it was read.
+func (rs records) delete(ctx context.Context, rec record) error {
 	err := rs.configMaps.Delete(ctx, rec.ID, *metav1.NewRVDeletionPrecondition(rec.version))
 	if err != nil && !apierrors.IsNotFound(err) {
 		return apiError(err)
@@ -168,7 +167,7 @@ func encode(rec record) (*corev1.ConfigMap, error) {
 	set := labels.Set{
 		"app.kubernetes.io/name": "faultcsi",
 		names.RecordLabel:        string(rec.Kind),
-		settledLabel:             strconv.FormatBool(rec.Phase == ready && !rec.DetachOwed),
+		finishedLabel:            strconv.FormatBool(rec.Phase == ready && !rec.DetachDeferred),
 	}
 	return &corev1.ConfigMap{
 		ObjectMeta: metav1.ObjectMeta{Name: rec.ID, Labels: set, ResourceVersion: rec.version},
@@ -178,11 +177,25 @@ func encode(rec record) (*corev1.ConfigMap, error) {
 
 func decode(configMap *corev1.ConfigMap) (record, error) {
 	rec := record{version: configMap.ResourceVersion}
-	if err := json.Unmarshal([]byte(configMap.Data[recordKey]), &rec); err != nil || rec.ID != configMap.Name {
+	err := json.Unmarshal([]byte(configMap.Data[recordKey]), &rec)
+	if err != nil || rec.ID != configMap.Name || rec.ref().Check() != nil {
 		return record{}, status.Errorf(codes.Internal,
 			"the owner record in ConfigMap %s/%s is damaged: delete it, and it is rebuilt from the nodes", names.Namespace, configMap.Name)
 	}
 	return rec, nil
+}
+
+// missingError is the router's own NotFound, as opposed to one that a node answered.
+type missingError struct {
+	ref peer.Ref
+}
+
+func (e missingError) Error() string { return e.ref.String() + " not found" }
+
+func (e missingError) GRPCStatus() *status.Status { return status.New(codes.NotFound, e.Error()) }
+
+func isMissing(err error) bool {
+	return errors.As(err, new(missingError))
 }
 
 // apiError maps to codes that the sidecars retry without drawing a conclusion.

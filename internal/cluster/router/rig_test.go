@@ -26,6 +26,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
+	routertest.ServeNodeIfAsked()
 	slog.SetLogLoggerLevel(slog.LevelError)
 	testenv.Main(m)
 }

@@ -8,11 +8,13 @@ import (
 	"context"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
+	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/recovery"
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/metadata"
 
+	"github.com/faultcsi/faultcsi/internal/cluster/discovery"
 	"github.com/faultcsi/faultcsi/internal/cluster/peer"
 	"github.com/faultcsi/faultcsi/internal/names"
 	"github.com/faultcsi/faultcsi/pkg/driver"
@@ -34,14 +36,14 @@ type Router struct {
 
 	records   records
 	objects   metadata.Interface
-	directory *peer.Directory
+	directory *discovery.Directory
 	peers     *peer.Client
 	jobs      *jobs
 }
 
 // New returns a router once it knows the cluster's nodes. Its moves and watches end with ctx.
 func New(ctx context.Context, config Config) (*Router, error) {
-	directory, err := peer.WatchDirectory(ctx, config.Kube)
+	directory, err := discovery.Watch(ctx, config.Kube)
 	if err != nil {
 		return nil, err
 	}
@@ -54,9 +56,12 @@ func New(ctx context.Context, config Config) (*Router, error) {
 	}, nil
 }
 
-// NewServer returns a gRPC server with the router's services. Its calls pass through the interceptors first.
-func (r *Router) NewServer(interceptors ...grpc.UnaryServerInterceptor) *grpc.Server {
-	server := grpc.NewServer(grpc.ChainUnaryInterceptor(append(interceptors, checkRequest)...))
+// NewServer returns a gRPC server with the router's services. Its calls pass through the observers first.
+func (r *Router) NewServer(observers ...grpc.UnaryServerInterceptor) *grpc.Server {
+	server := grpc.NewServer(
+		grpc.ChainUnaryInterceptor(observers...),
+		grpc.ChainUnaryInterceptor(recovery.UnaryServerInterceptor(recovery.WithRecoveryHandler(peer.ReportPanic)), checkRequest),
+	)
 	csi.RegisterIdentityServer(server, r)
 	csi.RegisterControllerServer(server, r)
 	csi.RegisterGroupControllerServer(server, r)

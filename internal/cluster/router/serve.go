@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/faultcsi/faultcsi/internal/cluster/peer"
+	"github.com/faultcsi/faultcsi/internal/cluster/pki"
 	"github.com/faultcsi/faultcsi/internal/listen"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
@@ -35,8 +36,8 @@ func Serve(ctx context.Context, cluster *rest.Config, endpoint, httpAddress stri
 	if err := errors.Join(kubeErr, objectsErr); err != nil {
 		return err
 	}
-	keys := &peer.Keys{}
-	go peer.FillSecret(ctx, kube)
+	keys := &pki.Keys{}
+	go pki.FillSecret(ctx, kube)
 	go keys.Follow(ctx, kube)
 	r, err := New(ctx, Config{Kube: kube, Objects: objects, Peers: peer.NewClient(keys)})
 	if err != nil {

@@ -16,12 +16,9 @@ import (
 // CreateSnapshot takes the snapshot on the volume's owner, where it then stays.
 func (r *Router) CreateSnapshot(ctx context.Context, request *csi.CreateSnapshotRequest) (*csi.CreateSnapshotResponse, error) {
 	var rec record
-	response, err := forward[csi.CreateSnapshotResponse](ctx, r, request, func() (_ peer.Route, err error) {
-		var source record
-		if rec, source, err = r.placeSnapshot(ctx, request); err != nil || source.Node == rec.Node {
-			return r.routeTo(source), err
-		}
-		return r.through(ctx, rec.Node, rec.Source)
+	response, err := forward[*csi.CreateSnapshotResponse](ctx, r, request, func() (route peer.Route, err error) {
+		rec, route, err = r.placeSnapshot(ctx, request)
+		return route, err
 	})
 	if err != nil {
 		return nil, err
@@ -29,64 +26,70 @@ func (r *Router) CreateSnapshot(ctx context.Context, request *csi.CreateSnapshot
 	return response, r.confirm(ctx, rec)
 }
 
-// placeSnapshot also returns the volume's record, if the snapshot's place depended on it.
-func (r *Router) placeSnapshot(ctx context.Context, request *csi.CreateSnapshotRequest) (rec, source record, err error) {
+// placeSnapshot returns the snapshot's record, and the route to the node that is to hold it.
+func (r *Router) placeSnapshot(ctx context.Context, request *csi.CreateSnapshotRequest) (record, peer.Route, error) {
 	content := requester{Resource: snapshotContents, Name: request.GetParameters()[names.SnapshotContentKey]}
-	rec, err = r.begin(ctx, snapshotKind, string(storage.SnapshotIDFor(request.GetName())), content)
-	switch {
-	case err != nil:
-		return record{}, record{}, err
-	case rec.Source != "" && rec.Source != request.GetSourceVolumeId():
-		return record{}, record{}, status.Errorf(codes.AlreadyExists, "snapshot %s already exists, of volume %s", request.GetName(), rec.Source)
-	case rec.Phase == ready:
-		return rec, record{}, nil
+	rec, err := r.beginCreate(ctx, peer.SnapshotRef(storage.SnapshotIDFor(request.GetName())), content)
+	if err != nil {
+		return record{}, peer.Route{}, err
 	}
-	rec.Source = request.GetSourceVolumeId()
-	source, err = r.locate(ctx, volumeKind, rec.Source)
-	switch {
-	case isMissing(err) && rec.Node != "":
-		return rec, record{}, nil // An earlier attempt may have finished before the volume went.
-	case err == nil:
-		rec, err = r.placeOn(ctx, rec, source.Node)
+	sourceID := storage.ID(request.GetSourceVolumeId())
+	if rec.Source != "" && rec.Source != sourceID {
+		return record{}, peer.Route{}, status.Errorf(codes.AlreadyExists, "snapshot %s already exists, of volume %s", request.GetName(), rec.Source)
 	}
-	return rec, source, err
+	rec.Source = sourceID
+	if rec.Phase == pending {
+		source, err := r.locate(ctx, peer.VolumeRef(sourceID))
+		// If the volume has gone, an earlier attempt may have finished before it went.
+		mayBeTaken := isMissing(err) && rec.isStored()
+		if err == nil {
+			rec, err = r.placeOn(ctx, rec, source.Node)
+		}
+		if !mayBeTaken && (err != nil || rec.Node == source.Node) {
+			return rec, r.routeTo(source), err
+		}
+	}
+	route, err := r.routeViaSources(ctx, rec.Node, sourceID)
+	return rec, route, err
 }
 
 // GetSnapshot asks the snapshot's holder.
 func (r *Router) GetSnapshot(ctx context.Context, request *csi.GetSnapshotRequest) (*csi.GetSnapshotResponse, error) {
-	return forward[csi.GetSnapshotResponse](ctx, r, request, r.toHolder(ctx, request.GetSnapshotId()))
+	return forward[*csi.GetSnapshotResponse](ctx, r, request, r.toHolder(ctx, snapshotIn(request)))
 }
 
 // DeleteSnapshot deletes the snapshot on its holder, then the record.
 func (r *Router) DeleteSnapshot(ctx context.Context, request *csi.DeleteSnapshotRequest) (*csi.DeleteSnapshotResponse, error) {
-	return &csi.DeleteSnapshotResponse{}, r.delete(ctx, snapshotKind, request.GetSnapshotId(), func(rec record, _ string) error {
-		_, err := forward[csi.DeleteSnapshotResponse](ctx, r, request, r.toHolder(ctx, rec.ID))
+	return &csi.DeleteSnapshotResponse{}, r.serveDelete(ctx, snapshotIn(request), func(rec record, _ string) error {
+		_, err := forward[*csi.DeleteSnapshotResponse](ctx, r, request, r.toHolder(ctx, rec.ref()))
 		return err
 	})
 }
 
 // toHolder plans the route to the node that holds a snapshot.
-func (r *Router) toHolder(ctx context.Context, snapshotID string) func() (peer.Route, error) {
+func (r *Router) toHolder(ctx context.Context, snapshot peer.Ref) planner {
 	return func() (peer.Route, error) {
-		rec, err := r.locate(ctx, snapshotKind, snapshotID)
+		rec, err := r.locate(ctx, snapshot)
 		if err != nil {
 			return peer.Route{}, err
 		}
-		return r.through(ctx, rec.Node, rec.Source)
+		return r.routeViaSources(ctx, rec.Node, rec.Source)
 	}
 }
 
-// through makes the route to the holder of some snapshots by way of the nodes
+// routeViaSources makes the route to the holder of some snapshots by way of the nodes
 // that own their source volumes now, because that is where those volumes' rules are.
-func (r *Router) through(ctx context.Context, holder string, sourceIDs ...string) (peer.Route, error) {
+func (r *Router) routeViaSources(ctx context.Context, holder string, sourceIDs ...storage.ID) (peer.Route, error) {
 	var sources []record
 	for _, id := range sourceIDs {
-		source, err := r.current(ctx, volumeKind, id)
-		switch {
-		case isMissing(err):
-		case err != nil:
+		source, err := r.current(ctx, peer.VolumeRef(id))
+		if isMissing(err) {
+			continue
+		}
+		if err != nil {
 			return peer.Route{}, err
-		case source.Phase != deleted && !r.directory.Deleted(source.Node):
+		}
+		if source.Phase != deleted && !r.directory.Deleted(source.Node) {
 			sources = append(sources, source)
 		}
 	}

@@ -17,78 +17,61 @@ import (
 func (r *Router) Sweep(ctx context.Context, interval time.Duration) {
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		r.sweepRecords(ctx)
-		r.sweepParked(ctx)
+		r.sweepParkedCopies(ctx)
 	}, interval)
 }
 
 func (r *Router) sweepRecords(ctx context.Context) {
-	unsettled, err := r.records.list(ctx, labels.Set{settledLabel: "false"})
+	unfinished, err := r.records.list(ctx, labels.Set{finishedLabel: "false"})
 	if err != nil {
 		slog.Error("cannot list the owner records", "error", err)
 	}
-	for _, rec := range unsettled {
-		r.tidy(rec.ID, r.settleJob(rec))
+	for _, rec := range unfinished {
+		r.startSweepJob(rec.ref(), func(ctx context.Context) error { return r.sweepRecord(ctx, rec.ref()) })
 	}
 }
 
-func (r *Router) sweepParked(ctx context.Context) {
+func (r *Router) sweepParkedCopies(ctx context.Context) {
 	// A silent node is swept when it is back.
-	parked, _ := gather(ctx, r.directory.Names(), func(ctx context.Context, node string) ([]peer.Parked, error) {
-		return peer.ListParked.Call(ctx, r.peers, r.directory.Find(node), peer.Empty{})
-	})
-	for node, copies := range parked {
-		for _, parkedCopy := range copies {
-			r.tidy(string(parkedCopy.ID), func(ctx context.Context) error { return r.judgeParked(ctx, node, parkedCopy) })
+	byNode, _ := askAll(ctx, r, r.directory.Names(), r.peers.ListParked)
+	for node, copies := range byNode {
+		for _, parked := range copies {
+			r.startSweepJob(peer.VolumeRef(parked.ID), func(ctx context.Context) error { return r.sweepParkedCopy(ctx, node, parked) })
 		}
 	}
 }
 
-// tidy starts work in the background, unless the record is busy. The next sweep repeats what fails.
-func (r *Router) tidy(id string, work func(context.Context) error) {
-	r.jobs.start(id, "tidy", func(ctx context.Context) error {
+// startSweepJob starts work in the background, unless the record is busy. The next sweep repeats what fails.
+func (r *Router) startSweepJob(ref peer.Ref, work func(context.Context) error) {
+	r.jobs.start(ref, "sweep", func(ctx context.Context) error {
 		if err := work(ctx); err != nil {
-			slog.Debug("cannot tidy up yet", "id", id, "error", err)
+			slog.Debug("leaving this to the next sweep", "id", ref.ID, "error", err)
 		}
 		return nil
 	})
 }
 
-// settleJob returns the job that deals with an unsettled record.
-func (r *Router) settleJob(listed record) func(context.Context) error {
-	return func(ctx context.Context) error {
-		rec, err := r.records.get(ctx, listed.Kind, listed.ID)
-		switch {
-		case err != nil:
-			return err
-		case rec.Phase == ready:
-			_, err = r.payDetach(ctx, rec)
-			return err
-		case rec.Phase == pending:
-			if gone, err := r.isGone(ctx, rec.Requester); !gone {
-				return err
-			}
-		}
-		return r.collect(ctx, rec)
-	}
-}
-
-// collect deletes a record and its data. The record is marked first, which fails if a create call has just confirmed it.
-func (r *Router) collect(ctx context.Context, rec record) (err error) {
-	if rec.Phase != deleted {
-		if rec, err = r.bury(ctx, rec); err != nil {
-			return err
-		}
-	}
-	if err := r.discard(ctx, rec); err != nil {
+// sweepRecord does the work that a record is waiting for, if it can be done now.
+func (r *Router) sweepRecord(ctx context.Context, ref peer.Ref) error {
+	rec, err := r.records.get(ctx, ref)
+	if err != nil {
 		return err
 	}
-	slog.Info("collected what nobody wants", "id", rec.ID, "nodes", rec.holders())
-	return r.forget(ctx, rec)
+	if rec.Phase == ready {
+		_, err = r.finishDetach(ctx, rec)
+		return err
+	}
+	if rec.Phase == pending {
+		if gone, err := r.isGone(ctx, rec.Requester); !gone {
+			return err
+		}
+	}
+	return r.deleteUnwanted(ctx, rec)
 }
 
-// judgeParked puts a parked copy into service or deletes it, as the record says.
-func (r *Router) judgeParked(ctx context.Context, node string, parked peer.Parked) error {
-	rec, err := r.records.get(ctx, volumeKind, string(parked.ID))
+// sweepParkedCopy puts a parked copy into service or deletes it, as the record says.
+func (r *Router) sweepParkedCopy(ctx context.Context, node string, parked peer.Parked) error {
+	rec, err := r.records.get(ctx, peer.VolumeRef(parked.ID))
 	switch {
 	case isMissing(err):
 		if exists, err := r.hasPersistentVolume(ctx, parked.Name); exists || err != nil {
@@ -96,12 +79,10 @@ func (r *Router) judgeParked(ctx context.Context, node string, parked peer.Parke
 		}
 	case err != nil:
 		return err
-	case rec.Phase == deleted:
-	case rec.Node == node && parked.Epoch >= rec.Epoch:
-		return r.abandonMove(ctx, rec.ID)
-	case parked.Epoch > rec.Epoch:
+	case rec.Phase != deleted && rec.Node == node && parked.Epoch >= rec.Epoch:
+		return r.abandonMove(ctx, rec.ref())
+	case rec.Phase != deleted && parked.Epoch > rec.Epoch:
 		return nil // The move is undecided until its source has been swept.
 	}
-	_, err = peer.DropParked.Call(ctx, r.peers, r.directory.Find(node), parked.Copy)
-	return err
+	return r.peers.DropParked(ctx, r.directory.Find(node), parked.Copy)
 }

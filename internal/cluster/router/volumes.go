@@ -16,10 +16,10 @@ import (
 
 var errNoNodes = status.Error(codes.Unavailable, "the driver is not running on any node")
 
-// CreateVolume records the owner before the first attempt, so that every retry meets the same node and its counts.
+// CreateVolume records the owner before the first attempt, so that every retry reaches the same node and its counts.
 func (r *Router) CreateVolume(ctx context.Context, request *csi.CreateVolumeRequest) (*csi.CreateVolumeResponse, error) {
 	var rec record
-	response, err := forward[csi.CreateVolumeResponse](ctx, r, request, func() (route peer.Route, err error) {
+	response, err := forward[*csi.CreateVolumeResponse](ctx, r, request, func() (route peer.Route, err error) {
 		refused := rec
 		rec, route, err = r.placeVolume(ctx, request)
 		// If the record is the one that was just refused, the volume has not moved: its node has lost it.
@@ -35,40 +35,49 @@ func (r *Router) CreateVolume(ctx context.Context, request *csi.CreateVolumeRequ
 	return response, r.confirm(ctx, rec)
 }
 
-// placeVolume puts a clone or a restore beside its source, from where the attach
-// moves it, and any other volume on the node that the scheduler chose.
+// placeVolume returns the volume's record, and the route to the node that is to create it.
 func (r *Router) placeVolume(ctx context.Context, request *csi.CreateVolumeRequest) (record, peer.Route, error) {
-	rec, err := r.begin(ctx, volumeKind, string(storage.IDFor(request.GetName())), claimOf(request))
+	rec, err := r.beginCreate(ctx, peer.VolumeRef(storage.IDFor(request.GetName())), claimOf(request))
 	if err != nil || rec.Phase == ready {
 		return rec, r.routeTo(rec), err
 	}
 	source, err := r.locateSource(ctx, request.GetVolumeContentSource())
-	node := source.Node
-	switch {
-	case isMissing(err) && rec.Node != "":
-		node, err = rec.Node, nil // An earlier attempt may have finished before the source went.
-	case err != nil || node != "":
-	case rec.Node != "" && !r.directory.Deleted(rec.Node):
-		node = rec.Node
-	default:
-		node, err = r.chooseNode(ctx, request.GetAccessibilityRequirements())
+	if isMissing(err) && rec.isStored() {
+		return rec, r.routeTo(rec), nil // An earlier attempt may have finished before the source went.
 	}
-	if err == nil {
-		rec, err = r.placeOn(ctx, rec, node)
+	if err != nil {
+		return rec, peer.Route{}, err
 	}
-	if source.Kind == volumeKind && source.Node == rec.Node {
+	node, err := r.nodeFor(ctx, rec, source, request.GetAccessibilityRequirements())
+	if err != nil {
+		return rec, peer.Route{}, err
+	}
+	rec, err = r.placeOn(ctx, rec, node)
+	if source.Kind == peer.Volume && source.Node == rec.Node {
 		return rec, peer.To(r.directory.Find(rec.Node), rec.copy(), source.copy()), err
 	}
 	return rec, r.routeTo(rec), err
+}
+
+// nodeFor puts a clone or a restore beside its source, from where the attach moves
+// it. Any other volume stays where it was first tried, or goes where the scheduler chose.
+func (r *Router) nodeFor(ctx context.Context, volume, source record, allowed *csi.TopologyRequirement) (string, error) {
+	if source.Node != "" {
+		return source.Node, nil
+	}
+	if volume.Node != "" && !r.directory.Deleted(volume.Node) {
+		return volume.Node, nil
+	}
+	return r.chooseNode(ctx, allowed)
 }
 
 // locateSource returns the zero record for a volume that starts empty.
 func (r *Router) locateSource(ctx context.Context, source *csi.VolumeContentSource) (record, error) {
 	switch {
 	case source.GetSnapshot() != nil:
-		return r.locate(ctx, snapshotKind, source.GetSnapshot().GetSnapshotId())
+		return r.locate(ctx, snapshotIn(source.GetSnapshot()))
 	case source.GetVolume() != nil:
-		return r.locate(ctx, volumeKind, source.GetVolume().GetVolumeId())
+		return r.locate(ctx, volumeIn(source.GetVolume()))
 	}
 	return record{}, nil
 }
@@ -87,7 +96,7 @@ func (r *Router) chooseNode(ctx context.Context, allowed *csi.TopologyRequiremen
 	}
 	full, failure := "", errNoNodes
 	for _, node := range candidates {
-		hasRoom, err := ask(ctx, r, peer.HasRoom, node, peer.Empty{})
+		hasRoom, err := ask(ctx, r, node, r.peers.HasRoom)
 		switch {
 		case err != nil:
 			failure = err
@@ -109,44 +118,44 @@ func (r *Router) leaveFullNode(ctx context.Context, rec record) {
 	if rec.Phase != pending {
 		return
 	}
-	if hasRoom, err := ask(ctx, r, peer.HasRoom, rec.Node, peer.Empty{}); err == nil && !hasRoom {
-		_ = r.jobs.run(ctx, rec.ID, "collect", func(ctx context.Context) error { return r.collect(ctx, rec) })
+	if hasRoom, err := ask(ctx, r, rec.Node, r.peers.HasRoom); err == nil && !hasRoom {
+		_ = r.jobs.run(ctx, rec.ref(), "delete", func(ctx context.Context) error { return r.deleteUnwanted(ctx, rec) })
 	}
 }
 
 // DeleteVolume deletes the volume on its owner, then the record.
 func (r *Router) DeleteVolume(ctx context.Context, request *csi.DeleteVolumeRequest) (*csi.DeleteVolumeResponse, error) {
-	return &csi.DeleteVolumeResponse{}, r.delete(ctx, volumeKind, request.GetVolumeId(), func(rec record, _ string) error {
-		if rec.DetachOwed {
+	return &csi.DeleteVolumeResponse{}, r.serveDelete(ctx, volumeIn(request), func(rec record, _ string) error {
+		if rec.DetachDeferred {
 			// If this fails, the node's refusal to delete says why.
-			_ = r.jobs.run(ctx, rec.ID, "settle", r.settleJob(rec))
+			_ = r.jobs.run(ctx, rec.ref(), "finish a detach", func(ctx context.Context) error { return r.sweepRecord(ctx, rec.ref()) })
 		}
-		_, err := forward[csi.DeleteVolumeResponse](ctx, r, request, r.toOwner(ctx, rec.ID))
+		_, err := forward[*csi.DeleteVolumeResponse](ctx, r, request, r.toOwner(ctx, rec.ref()))
 		return err
 	})
 }
 
 // ValidateVolumeCapabilities asks the volume's owner.
 func (r *Router) ValidateVolumeCapabilities(ctx context.Context, request *csi.ValidateVolumeCapabilitiesRequest) (*csi.ValidateVolumeCapabilitiesResponse, error) {
-	return forward[csi.ValidateVolumeCapabilitiesResponse](ctx, r, request, r.toOwner(ctx, request.GetVolumeId()))
+	return forward[*csi.ValidateVolumeCapabilitiesResponse](ctx, r, request, r.toOwner(ctx, volumeIn(request)))
 }
 
 // ControllerExpandVolume asks the volume's owner.
 func (r *Router) ControllerExpandVolume(ctx context.Context, request *csi.ControllerExpandVolumeRequest) (*csi.ControllerExpandVolumeResponse, error) {
-	return forward[csi.ControllerExpandVolumeResponse](ctx, r, request, r.toOwner(ctx, request.GetVolumeId()))
+	return forward[*csi.ControllerExpandVolumeResponse](ctx, r, request, r.toOwner(ctx, volumeIn(request)))
 }
 
 // ControllerModifyVolume asks the volume's owner.
 func (r *Router) ControllerModifyVolume(ctx context.Context, request *csi.ControllerModifyVolumeRequest) (*csi.ControllerModifyVolumeResponse, error) {
-	return forward[csi.ControllerModifyVolumeResponse](ctx, r, request, r.toOwner(ctx, request.GetVolumeId()))
+	return forward[*csi.ControllerModifyVolumeResponse](ctx, r, request, r.toOwner(ctx, volumeIn(request)))
 }
 
 // ControllerGetVolume asks the volume's owner.
 func (r *Router) ControllerGetVolume(ctx context.Context, request *csi.ControllerGetVolumeRequest) (*csi.ControllerGetVolumeResponse, error) {
-	return forward[csi.ControllerGetVolumeResponse](ctx, r, request, r.toOwner(ctx, request.GetVolumeId()))
+	return forward[*csi.ControllerGetVolumeResponse](ctx, r, request, r.toOwner(ctx, volumeIn(request)))
 }
 
 // ControllerGetVolumeHealth asks the volume's owner.
 func (r *Router) ControllerGetVolumeHealth(ctx context.Context, request *csi.ControllerGetVolumeHealthRequest) (*csi.ControllerGetVolumeHealthResponse, error) {
-	return forward[csi.ControllerGetVolumeHealthResponse](ctx, r, request, r.toOwner(ctx, request.GetVolumeId()))
+	return forward[*csi.ControllerGetVolumeHealthResponse](ctx, r, request, r.toOwner(ctx, volumeIn(request)))
 }

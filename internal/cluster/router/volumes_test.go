@@ -16,7 +16,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/faultcsi/faultcsi/internal/cluster/discovery"
 	"github.com/faultcsi/faultcsi/internal/cluster/peer"
+	"github.com/faultcsi/faultcsi/internal/cluster/pki"
 	"github.com/faultcsi/faultcsi/internal/cluster/router/routertest"
 	"github.com/faultcsi/faultcsi/internal/names"
 	"github.com/faultcsi/faultcsi/internal/storage"
@@ -42,19 +44,19 @@ func TestAnswersPassThroughExactly(t *testing.T) {
 
 func TestCallerWithoutTheKeysIsRefused(t *testing.T) {
 	r := newRig(t)
-	call := func(node peer.Node, options ...grpc.DialOption) error {
+	call := func(node discovery.Node, options ...grpc.DialOption) error {
 		client := peer.NewClient(r.Keys, options...)
 		defer client.Close()
-		_, err := peer.HasRoom.Call(t.Context(), client, node, peer.Empty{})
+		_, err := client.HasRoom(t.Context(), node)
 		return err
 	}
 	r.must(call(r.Node1.Node))
 
-	certPEM, keyPEM, err := peer.GenerateKeys()
+	certPEM, keyPEM, err := pki.GenerateKeys()
 	r.must(err)
 	foreign, err := tls.X509KeyPair(certPEM, keyPEM)
 	r.must(err)
-	foreignKeys := &peer.Keys{}
+	foreignKeys := &pki.Keys{}
 	r.must(foreignKeys.Set(certPEM, keyPEM))
 	// The two that skip verification would talk to the node, so it is the node that refuses.
 	for name, stranger := range map[string]credentials.TransportCredentials{
@@ -67,7 +69,7 @@ func TestCallerWithoutTheKeysIsRefused(t *testing.T) {
 			t.Errorf("with %s: got %v", name, err)
 		}
 	}
-	r.wantError(call(peer.Node{Name: "node2", Address: r.Node1.Address}), codes.Unavailable, "reached node node1")
+	r.wantError(call(discovery.Node{Name: "node2", Address: r.Node1.Address}), codes.Unavailable, "reached node node1")
 }
 
 func TestSilentNodeAffectsOnlyItsOwnVolumes(t *testing.T) {

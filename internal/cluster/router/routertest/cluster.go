@@ -1,5 +1,6 @@
 // Package routertest runs a router and real nodes for a test, with real mutual
-// TLS and a fake API server. Its tests need testenv.Main.
+// TLS and a fake API server. The TestMain of its users calls
+// ServeNodeIfAsked, and then testenv.Main.
 package routertest
 
 import (
@@ -8,6 +9,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -21,6 +23,8 @@ import (
 	metadatafake "k8s.io/client-go/metadata/fake"
 
 	"github.com/faultcsi/faultcsi/internal/cluster/peer"
+	"github.com/faultcsi/faultcsi/internal/cluster/peer/peerpb"
+	"github.com/faultcsi/faultcsi/internal/cluster/pki"
 	"github.com/faultcsi/faultcsi/internal/cluster/router"
 	"github.com/faultcsi/faultcsi/internal/listen"
 	"github.com/faultcsi/faultcsi/internal/names"
@@ -35,7 +39,7 @@ type Step string
 type Cluster struct {
 	Dir          string
 	Node1, Node2 *Node
-	Keys         *peer.Keys
+	Keys         *pki.Keys
 	API          *API
 	// Objects holds the claims and snapshot contents.
 	Objects *metadatafake.FakeMetadataClient
@@ -47,12 +51,12 @@ type Cluster struct {
 
 // Start starts the nodes. They are killed when the test ends.
 func Start(t testing.TB) *Cluster {
-	c := &Cluster{t: t, Dir: testenv.Dir(t), Keys: &peer.Keys{}}
+	c := &Cluster{t: t, Dir: testenv.Dir(t), Keys: &pki.Keys{}}
 	c.API = &API{Clientset: fake.NewSimpleClientset(), step: c.step}
 	scheme := metadatafake.NewTestScheme()
 	c.must(metav1.AddMetaToScheme(scheme))
 	c.Objects = metadatafake.NewSimpleMetadataClient(scheme)
-	certPEM, keyPEM, err := peer.GenerateKeys()
+	certPEM, keyPEM, err := pki.GenerateKeys()
 	c.must(err)
 	c.must(c.Keys.Set(certPEM, keyPEM))
 	c.must(os.WriteFile(filepath.Join(c.Dir, corev1.TLSCertKey), certPEM, 0o600))
@@ -86,10 +90,12 @@ func (c *Cluster) StartRouter() *Router {
 	ctx, cancel := context.WithCancel(context.Background())
 	peers := peer.NewClient(c.Keys, grpc.WithUnaryInterceptor(
 		func(call context.Context, method string, request, response any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
-			if c.step(Step("before " + path.Base(method))); ctx.Err() != nil {
+			name := callName(method, request)
+			c.step("before " + name)
+			if ctx.Err() != nil {
 				return ctx.Err()
 			}
-			defer c.step(Step("after " + path.Base(method)))
+			defer c.step("after " + name)
 			return invoke(call, method, request, response, conn, options...)
 		}))
 	r, err := router.New(ctx, router.Config{Kube: c.API, Objects: c.Objects, Peers: peers})
@@ -106,6 +112,14 @@ func (c *Cluster) StartRouter() *Router {
 		ControllerClient: csi.NewControllerClient(conn), GroupControllerClient: csi.NewGroupControllerClient(conn),
 		Endpoint: conn.Target(), Kill: kill, StartSweeping: func() { go r.Sweep(ctx, 20*time.Millisecond) },
 	}
+}
+
+// callName is the name of a peer call, or of the CSI call that it carries.
+func callName(method string, request any) Step {
+	if forwarded, ok := request.(*peerpb.ForwardRequest); ok {
+		return Step(strings.TrimSuffix(string(forwarded.GetRequest().MessageName().Name()), "Request"))
+	}
+	return Step(path.Base(method))
 }
 
 // Dial connects to a router's or a node's socket until the test ends.

@@ -16,7 +16,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/faultcsi/faultcsi/internal/cluster/discovery"
 	"github.com/faultcsi/faultcsi/internal/cluster/peer"
+	"github.com/faultcsi/faultcsi/internal/cluster/pki"
 	"github.com/faultcsi/faultcsi/internal/names"
 	"github.com/faultcsi/faultcsi/internal/node"
 	"github.com/faultcsi/faultcsi/internal/storage"
@@ -30,8 +32,9 @@ const (
 	AttachLimit = 8
 )
 
-// A node is the test binary run again, because `faultcsi serve` takes its keys only from a real API server.
-func init() {
+// ServeNodeIfAsked never returns in a process that Node.Start started. A node is the test
+// binary run again, because `faultcsi serve` takes its keys only from a real API server.
+func ServeNodeIfAsked() {
 	if len(os.Args) == 5 && os.Args[1] == nodeMode {
 		fmt.Fprintln(os.Stderr, serveNode(os.Args[2], os.Args[3], os.Args[4]))
 		os.Exit(1)
@@ -42,7 +45,7 @@ func serveNode(root, name, address string) error {
 	ctx := context.Background()
 	certPEM, certErr := os.ReadFile(filepath.Join(root, corev1.TLSCertKey))
 	keyPEM, keyErr := os.ReadFile(filepath.Join(root, corev1.TLSPrivateKeyKey))
-	keys := &peer.Keys{}
+	keys := &pki.Keys{}
 	if err := errors.Join(certErr, keyErr, keys.Set(certPEM, keyPEM)); err != nil {
 		return err
 	}
@@ -63,7 +66,7 @@ func serveNode(root, name, address string) error {
 
 // Node is a node's driver in a process of its own.
 type Node struct {
-	peer.Node
+	discovery.Node
 	DataDir string
 
 	cluster *Cluster
@@ -88,11 +91,11 @@ func (c *Cluster) addNode(name string) *Node {
 	c.must(c.API.Tracker().Add(&corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Namespace: names.Namespace, Name: name, Labels: podLabels},
 		Spec: corev1.PodSpec{NodeName: name, Containers: []corev1.Container{{
-			Ports: []corev1.ContainerPort{{Name: peer.PortName, ContainerPort: int32(port)}},
+			Ports: []corev1.ContainerPort{{Name: discovery.PortName, ContainerPort: int32(port)}},
 		}}},
 		Status: corev1.PodStatus{PodIP: "127.0.0.1"},
 	}))
-	n := &Node{Node: peer.Node{Name: name, Address: fmt.Sprint("127.0.0.1:", port)}, DataDir: filepath.Join(c.Dir, name), cluster: c}
+	n := &Node{Node: discovery.Node{Name: name, Address: fmt.Sprint("127.0.0.1:", port)}, DataDir: filepath.Join(c.Dir, name), cluster: c}
 	c.t.Cleanup(func() {
 		n.Kill()
 		if log, _ := os.ReadFile(n.DataDir + ".log"); c.t.Failed() {
@@ -123,7 +126,7 @@ func (n *Node) Start() {
 	testenv.Eventually(c.t, n.Name+" to answer", func() bool {
 		client := peer.NewClient(c.Keys)
 		defer client.Close()
-		_, err := peer.HasRoom.Call(context.Background(), client, n.Node, peer.Empty{})
+		_, err := client.HasRoom(context.Background(), n.Node)
 		_, noSocket := os.Stat(n.DataDir + ".sock")
 		return err == nil && noSocket == nil
 	})

@@ -1,4 +1,5 @@
-package peer
+// Package discovery tells which nodes the cluster has, and where the driver of each listens.
+package discovery
 
 import (
 	"context"
@@ -32,8 +33,8 @@ type Directory struct {
 	nodes cache.SharedIndexInformer
 }
 
-// WatchDirectory returns once the directory is filled, and keeps it current until ctx ends.
-func WatchDirectory(ctx context.Context, client kubernetes.Interface) (*Directory, error) {
+// Watch returns once the directory is filled, and keeps it current until ctx ends.
+func Watch(ctx context.Context, client kubernetes.Interface) (*Directory, error) {
 	d := &Directory{
 		pods: coreinformers.NewFilteredPodInformer(client, names.Namespace, 0, nil, func(options *metav1.ListOptions) {
 			options.LabelSelector = names.NodePodSelector

@@ -1,4 +1,4 @@
-package peer
+package pki
 
 import (
 	"testing"

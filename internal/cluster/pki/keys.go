@@ -1,6 +1,6 @@
-// Package peer connects the router to the nodes, and the nodes to each other:
-// keys for mutual TLS, node discovery, and the service that moves volumes.
-package peer
+// Package pki makes and shares the keys with which the router and the nodes
+// prove themselves to each other.
+package pki
 
 import (
 	"crypto/ecdsa"
@@ -91,7 +91,7 @@ func (k *Keys) Credentials() credentials.TransportCredentials {
 		GetCertificate:       func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return k.current() },
 		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return k.current() },
 		ClientAuth:           tls.RequireAnyClientCert,
-		InsecureSkipVerify:   true, //nolint:gosec // VerifyConnection pins the certificate, which a fixed pool could not follow as it changes.
+		InsecureSkipVerify:   true, // VerifyConnection pins the certificate, which a fixed pool could not follow as it changes.
 		VerifyConnection:     k.verify,
 	})
 }
