@@ -4,6 +4,7 @@ import (
 	"errors"
 
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
@@ -13,6 +14,7 @@ import (
 
 func newServeCommand() *cobra.Command {
 	var config node.Config
+	var keepFree resource.QuantityValue
 	var inCluster, verbose bool
 	cmd := &cobra.Command{
 		Use:   "serve --endpoint unix://PATH --data-dir DIR --node-id NAME",
@@ -26,6 +28,10 @@ func newServeCommand() *cobra.Command {
 			startLogging(verbose)
 			if config.MaxAttached < 0 {
 				return errors.New("--max-volumes cannot be negative")
+			}
+			config.KeepFree = keepFree.Value()
+			if config.KeepFree < 0 {
+				return errors.New("--keep-free cannot be negative")
 			}
 			if inCluster {
 				config.Kubernetes, err = rest.InClusterConfig()
@@ -47,6 +53,7 @@ func newServeCommand() *cobra.Command {
 	flags.StringVar(&config.Dir, "data-dir", "", "the directory that holds the volumes")
 	flags.StringVar(&config.Node, "node-id", "", "this node's name")
 	flags.IntVar(&config.MaxAttached, "max-volumes", 0, "the most volumes that can be attached at once; 0 for no limit")
+	flags.Var(&keepFree, "keep-free", "how much of the data directory's disk volumes must leave, such as 5Gi; 0 to follow kubelet's default eviction thresholds")
 	flags.BoolVar(&inCluster, "in-cluster", false, "read rules from annotations, as this pod's service account")
 	flags.StringVar(&config.RegistrationDir, "registration-dir", "", "register with kubelet through this directory")
 	flags.StringVar(&config.NodeNamespaces, "node-namespaces", "", "where the node's /proc/1/ns is mounted, if its mount namespace is not ours")

@@ -1,6 +1,7 @@
 package storage
 
 import (
+	"context"
 	"errors"
 
 	"github.com/faultcsi/faultcsi/internal/storage/journal"
@@ -36,8 +37,18 @@ func (v *Volume) Attach(readOnly bool) error {
 }
 
 // Reattach brings back the devices that went with the last driver or a reboot.
-// One that cannot come back now is tried again when it is needed.
+// One that cannot come back now is tried again when it is needed. It also starts
+// the guard of the node's disk, which runs until Close. A driver calls it once.
 func (s *Store) Reattach() error {
+	for _, v := range s.All() {
+		if v.Staged() {
+			v.watch()
+		}
+	}
+	ctx, stop := context.WithCancel(context.Background())
+	s.stopGuard = stop
+	go s.disk.Guard(ctx)
+
 	var failures []error
 	for _, v := range s.AttachedVolumes() {
 		if v.device.Load() != nil {
@@ -93,7 +104,16 @@ func (v *Volume) detach(device *loop.Device) (remaining *loop.Device, err error)
 	if device == nil {
 		return nil, nil
 	}
-	if remaining, err = device.Detach(); errors.Is(err, loop.ErrBusy) {
+	remaining, err = device.Detach()
+	if errors.Is(err, loop.ErrBusy) && v.State().Block {
+		// Kubelet puts a loop device of its own on a raw block volume's, and cannot
+		// find it again once its node, if that is a container, has restarted.
+		if err := detachStacked(remaining); err != nil {
+			return remaining, err
+		}
+		remaining, err = remaining.Detach()
+	}
+	if errors.Is(err, loop.ErrBusy) {
 		err = v.inUse()
 	}
 	return remaining, err

@@ -12,17 +12,27 @@ import (
 // unless nil, at that instant. The caller holds the volumes' locks.
 func copyTogether(volumes []*Volume, copies []*os.File, allPaused func() error) (err error) {
 	for _, v := range volumes {
+		if v.device.Load() != nil {
+			if err := v.store.checkPause(); err != nil {
+				return err
+			}
+		}
 		v.flush()
 		v.trim()
 	}
 	var stills []*still
-	for _, v := range volumes {
+	for i, v := range volumes {
 		held, holdErr := v.holdStill()
 		if holdErr != nil {
 			return holdErr
 		}
 		defer func() { err = errors.Join(err, held.resume(), held.image.Close()) }()
 		stills = append(stills, held)
+		release, roomErr := v.store.reserveRoom(copies[i].Name(), totalLength(held.extents))
+		if roomErr != nil {
+			return roomErr
+		}
+		defer release()
 	}
 	if allPaused != nil {
 		if err := allPaused(); err != nil {
@@ -30,7 +40,7 @@ func copyTogether(volumes []*Volume, copies []*os.File, allPaused func() error) 
 		}
 	}
 	for i, held := range stills {
-		if err := volumes[i].store.copyExtents(copies[i], held.image, held.extents); err != nil {
+		if err := copyExtents(copies[i], held.image, held.extents); err != nil {
 			return err
 		}
 	}

@@ -56,15 +56,13 @@ func (s *Store) Create(ctx context.Context, spec Spec) (*Volume, error) {
 	}
 	fill := from.copyTo
 	if content.Blank {
-		fill = func(*os.File) error { return s.NeedRoom(0) }
+		fill = func(*os.File) error { return s.CheckRoom() }
 		if !spec.Access.Block {
-			if content, err = formatted(content, spec.Access); err != nil {
-				return nil, err
-			}
+			content = formatted(content, spec.Access)
 			fill = func(image *os.File) error { return s.format(ctx, image, content) }
 		}
 	}
-	return v, writeImage(v.imagePath(), content.Size, fill, func(publish func() error) error {
+	return v, writeImage(v.imagePath(), content.imageSize(), fill, func(publish func() error) error {
 		return v.updateThen(journal.SurvivesPowerLoss, func(s *State) {
 			s.Created, s.Content, s.Source, s.Block, s.SourceRules = true, content, spec.Source, spec.Access.Block, from.rules
 		}, publish)
@@ -124,7 +122,7 @@ func (s *Store) openSource(source Source) (from origin, release func(), err erro
 			if err != nil {
 				return err
 			}
-			return s.copyExtents(to, image, extents)
+			return s.withRoom(to.Name(), totalLength(extents), func() error { return copyExtents(to, image, extents) })
 		}
 		return origin{snapshot.Content, snapshot.Rules, copyTo}, func() { image.Close() }, nil
 	case source.Volume != "":

@@ -3,8 +3,6 @@ package storage
 import (
 	"errors"
 	"fmt"
-
-	"golang.org/x/sys/unix"
 )
 
 // The kinds of error, for errors.Is. Their own text is never shown.
@@ -36,5 +34,3 @@ func notFound(id ID) error { return failf(ErrNotFound, "volume %s does not exist
 func (v *Volume) inUse() error {
 	return failf(ErrWrongState, "VolumeInUse: Volume %s is currently attached to %s", v.id, v.store.Node)
 }
-
-func isDiskFull(err error) bool { return errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) }

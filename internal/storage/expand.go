@@ -5,8 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/faultcsi/faultcsi/internal/storage/journal"
+	"github.com/faultcsi/faultcsi/internal/storage/superblock"
 )
 
 // Expand grows the volume's image and device, and returns its size. The
@@ -22,9 +26,17 @@ func (v *Volume) Expand(want SizeRange) (int64, error) {
 		}
 		return v.Size(), nil
 	}
-	if err := v.store.NeedRoom(0); err != nil {
+	if err := v.store.CheckRoom(); err != nil {
 		return 0, err
 	}
+	if err := v.growImage(size); err != nil {
+		return 0, err
+	}
+	return size, v.update(journal.SurvivesPowerLoss, func(s *State) { s.Size = size })
+}
+
+// growImage makes the image and its devices at least this large.
+func (v *Volume) growImage(size int64) error {
 	if err := v.withImage(func(image *os.File) error {
 		// An attempt that was cut short may have made it larger still.
 		if info, err := image.Stat(); err != nil || info.Size() >= size {
@@ -35,14 +47,14 @@ func (v *Volume) Expand(want SizeRange) (int64, error) {
 		}
 		return image.Sync()
 	}); err != nil {
-		return 0, err
+		return err
 	}
 	for _, device := range v.devices() {
 		if err := device.Resize(); err != nil {
-			return 0, err
+			return err
 		}
 	}
-	return size, v.update(journal.SurvivesPowerLoss, func(s *State) { s.Size = size })
+	return nil
 }
 
 func (c Content) needsGrowing() bool { return c.Filesystem != "" && c.FilesystemSize < c.Size }
@@ -65,14 +77,44 @@ func (v *Volume) growMounted(ctx context.Context) error {
 	if state.Filesystem == Ext4 {
 		program, argument = "resize2fs", v.Device()
 	}
+	release, err := v.ReserveRoom(v.growthBytes())
+	if err != nil {
+		return err
+	}
+	defer release()
 	if _, err := run(ctx, program, argument); err != nil {
-		if state.Filesystem == Ext4 {
+		if state.Filesystem == Ext4 && !canGrowMountedExt4() {
 			return failf(ErrWrongState, "ext4 could not be grown while in use, which needs CAP_SYS_RESOURCE; "+
 				"it will grow when the pod is replaced: %w", err)
 		}
 		return fmt.Errorf("growing the filesystem: %w", err)
 	}
+	v.flush() // So that the room is used before it is released.
 	return v.markGrown()
+}
+
+// canGrowMountedExt4 tells the one failure that no retry can cure from the rest.
+func canGrowMountedExt4() bool {
+	// A program that root runs gets the capabilities of the bounding set.
+	allowed, err := unix.PrctlRetInt(unix.PR_CAPBSET_READ, unix.CAP_SYS_RESOURCE, 0, 0, 0)
+	return err == nil && allowed == 1
+}
+
+// growthBytes bounds the metadata that growing the filesystem writes.
+func (v *Volume) growthBytes() int64 {
+	const slack = 1 << 20
+	state := v.State()
+	added := state.Size - state.FilesystemSize
+	if state.Filesystem == Ext4 {
+		return added/8192 + slack // Two bitmaps for each 128 MiB, and copies of the descriptors.
+	}
+	// XFS adds groups of the size that mkfs chose, each with its own headers.
+	const groupHeaders = 64 << 10
+	groupSize := filesystems[XFS].leastSize / 4
+	if super, err := v.readImage(0, superblock.SectorSize); err == nil {
+		groupSize = max(groupSize, superblock.XFSGroupSize(super))
+	}
+	return added/groupSize*groupHeaders + slack
 }
 
 // growUnmounted grows a copy and then swaps it in, since a resize2fs that is
@@ -81,7 +123,12 @@ func (v *Volume) growUnmounted(ctx context.Context) error {
 	if err := v.fsck(ctx, "-fp"); err != nil {
 		return err
 	}
-	grown, err := newImage(v.store.path(scratchDir, string(v.id)), v.Size())
+	dir, err := v.store.makeScratch("grow")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	grown, err := newImage(filepath.Join(dir, "image"), v.Size())
 	if err != nil {
 		return err
 	}
@@ -92,6 +139,11 @@ func (v *Volume) growUnmounted(ctx context.Context) error {
 	if err := copyTogether([]*Volume{v}, []*os.File{grown.File}, nil); err != nil {
 		return err
 	}
+	release, err := v.store.reserveRoom(grown.Name(), v.growthBytes())
+	if err != nil {
+		return err
+	}
+	defer release()
 	if _, err := run(ctx, "resize2fs", grown.Name()); err != nil {
 		return fmt.Errorf("growing the filesystem: %w", err)
 	}

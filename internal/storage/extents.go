@@ -94,10 +94,7 @@ func withMapping(file *os.File, part Extent, flags int, use func([]byte) error) 
 }
 
 // copyExtents copies parts of one sparse file into another.
-func (s *Store) copyExtents(to, from *os.File, extents []Extent) error {
-	if err := s.NeedRoom(totalLength(extents)); err != nil {
-		return err
-	}
+func copyExtents(to, from *os.File, extents []Extent) error {
 	const chunk = 8 << 20
 	for _, extent := range extents {
 		for offset := extent.Offset; offset < extent.end(); offset += chunk {

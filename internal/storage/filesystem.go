@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"os"
 	"strconv"
 	"strings"
 
+	"github.com/faultcsi/faultcsi/internal/storage/loop"
 	"github.com/faultcsi/faultcsi/internal/storage/superblock"
 )
 
@@ -33,6 +35,8 @@ func ParseFilesystem(name string) (Filesystem, error) {
 // traits are what differs between filesystems.
 type traits struct {
 	leastSize int64
+	// mkfsBytes bounds what making a filesystem of this size writes.
+	mkfsBytes func(size int64) int64
 	mkfsFlags func(size int64) []string
 	// mountOptions come before the caller's.
 	mountOptions []string
@@ -45,6 +49,7 @@ type traits struct {
 var filesystems = map[Filesystem]traits{
 	Ext4: {
 		leastSize: 8 << 20, // The least that has room for a journal.
+		mkfsBytes: func(size int64) int64 { return min(size/64, 5<<20) + size/(64<<10) + 256<<10 },
 		mkfsFlags: func(size int64) []string {
 			// The usual ratio of inodes, but fewer in large volumes, where
 			// using them all up would take minutes.
@@ -62,6 +67,8 @@ var filesystems = map[Filesystem]traits{
 	},
 	XFS: {
 		leastSize: 300 << 20,
+		// Nearly all of this is the log, which mkfs fills with zeros.
+		mkfsBytes: func(size int64) int64 { return min(max(size/2048, 64<<20), 2<<30) + 4<<20 },
 		mkfsFlags: func(int64) []string { return []string{"-q", "-f", "-s", "size=512"} },
 		// A clone has its source's UUID, as a cloud disk's does.
 		mountOptions: []string{"nouuid"},
@@ -71,25 +78,24 @@ var filesystems = map[Filesystem]traits{
 }
 
 // formatted returns the content that formatting a blank image will give.
-func formatted(blank Content, access Access) (Content, error) {
+func formatted(blank Content, access Access) Content {
 	filesystem := cmp.Or(access.Filesystem, blank.Filesystem, Ext4)
-	if least := filesystems[filesystem].leastSize; blank.Size < least {
-		return blank, failf(ErrOutOfRange, "%s is too small for %s, which needs at least %s",
-			sizeText(blank.Size), filesystem, sizeText(least))
-	}
-	return Content{Size: blank.Size, Filesystem: filesystem, FilesystemSize: blank.Size}, nil
+	return Content{Size: blank.Size, Filesystem: filesystem, FilesystemSize: max(blank.Size, filesystems[filesystem].leastSize)}
 }
 
 // format puts a new filesystem on a blank image. Only the first of each type
 // and size needs mkfs: the rest are copies of it with a UUID of their own.
 func (s *Store) format(ctx context.Context, image *os.File, content Content) error {
-	if err := s.NeedRoom(0); err != nil {
+	kind := filesystems[content.Filesystem]
+	release, err := s.reserveRoom(image.Name(), kind.mkfsBytes(content.FilesystemSize))
+	if err != nil {
 		return err
 	}
-	kind := filesystems[content.Filesystem]
+	defer release()
+	content.Size = content.FilesystemSize // All that are too small share one template.
 	template, cached := s.templates.get(content)
 	if !cached {
-		if _, err := run(ctx, "mkfs."+string(content.Filesystem), append(kind.mkfsFlags(content.Size), image.Name())...); err != nil {
+		if err := mkfs(ctx, image.Name(), content); err != nil {
 			return fmt.Errorf("format of disk failed: %w", err)
 		}
 		return s.templates.learn(content, image)
@@ -109,4 +115,26 @@ func (s *Store) format(ctx context.Context, image *os.File, content Content) err
 		}
 	}
 	return nil
+}
+
+func mkfs(ctx context.Context, image string, content Content) error {
+	on := func(path string) error {
+		_, err := run(ctx, "mkfs."+string(content.Filesystem), append(filesystems[content.Filesystem].mkfsFlags(content.Size), path)...)
+		return err
+	}
+	if err := on(image); err == nil || content.Filesystem != XFS {
+		return err
+	}
+	// For a file, mkfs.xfs refuses sectors smaller than those of the node's disk.
+	// Those that count are the loop device's, so it is shown one.
+	device, err := loop.Attach(image, false)
+	if err != nil {
+		return err
+	}
+	err = on(device.Path())
+	remaining, detachErr := device.Detach()
+	if remaining != nil {
+		remaining.Close()
+	}
+	return errors.Join(err, detachErr)
 }

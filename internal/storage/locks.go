@@ -17,8 +17,11 @@ import (
 //     in one call, which sorts them. No method of Store or Volume takes one,
 //     except Release.
 //  3. Store.attaching, from counting the attached volumes to attaching one more.
-//  4. Volume.saving, while one volume's state is written.
-//  5. Store.mu and locks.mu, which guard maps, and are never held during I/O.
+//  4. pauseCheck.mu, while the first copy tries the pause, or guarded.mu, while
+//     the guard of the node's disk acts on one volume.
+//  5. Volume.saving, while one volume's state is written.
+//  6. Store.mu, locks.mu, and the locks inside journal.Spare and room.Disk. None
+//     of these is held while another is taken.
 
 // locks holds what is in progress for each ID that is in use.
 type locks struct {

@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/faultcsi/faultcsi/internal/storage/superblock"
+	"github.com/faultcsi/faultcsi/internal/storage/room"
 )
 
 // This file has what is done to the mounted filesystem, under any layer.
@@ -45,18 +45,19 @@ func (v *Volume) flush() {
 // trim gives the blocks of deleted files back to the node, if there are many,
 // so that moves and snapshots copy only the data in use. It is best effort.
 func (v *Volume) trim() {
-	const worthwhile, fitrim = 32 << 20, 0xc0185879
-	var image unix.Stat_t
-	if unix.Stat(v.imagePath(), &image) != nil || image.Blocks*superblock.SectorSize < worthwhile {
-		return
+	const worthwhile = 32 << 20
+	if room.Allocated(v.imagePath()) >= worthwhile {
+		_ = v.withRoot(syncAndTrim)
 	}
-	_ = v.withRoot(func(fd int) error {
-		if err := unix.Syncfs(fd); err != nil {
-			return err
-		}
-		everything := [3]uint64{0, math.MaxUint64, 0}
-		return ioctl(fd, fitrim, unsafe.Pointer(&everything))
-	})
+}
+
+func syncAndTrim(root int) error {
+	const fitrim = 0xc0185879
+	if err := unix.Syncfs(root); err != nil {
+		return os.NewSyscallError("syncfs", err)
+	}
+	everything := [3]uint64{0, math.MaxUint64, 0}
+	return ioctl(root, fitrim, unsafe.Pointer(&everything))
 }
 
 func ioctl(fd int, request uintptr, argument unsafe.Pointer) error {

@@ -13,23 +13,6 @@ import (
 	"github.com/faultcsi/faultcsi/internal/storage/journal"
 )
 
-// SnapshotID names a snapshot.
-type SnapshotID string
-
-// GroupID names a set of snapshots that were taken together.
-type GroupID string
-
-// SnapshotIDFor returns the ID of the snapshot with a name.
-func SnapshotIDFor(name string) SnapshotID { return SnapshotID(hashName("snap-", name)) }
-
-// GroupIDFor returns the ID of the group with a name.
-func GroupIDFor(name string) GroupID { return GroupID(hashName("group-", name)) }
-
-// MemberID returns the ID of a group's snapshot of one volume.
-func MemberID(group GroupID, source ID) SnapshotID {
-	return SnapshotIDFor(string(group) + "/" + string(source))
-}
-
 // Snapshot is a full, sparse copy of a volume, which it does not depend on.
 type Snapshot struct {
 	ID     SnapshotID `json:"id"`
@@ -146,7 +129,7 @@ func (s *Store) take(snapshots []*Snapshot, allPaused func() error) error {
 			return err
 		}
 		snapshot.Content, snapshot.Rules, snapshot.Taken = v.State().Content, v.State().Rules, time.Now()
-		draft, err := newImage(s.snapshotPath(snapshot.ID, imageSuffix), snapshot.Size)
+		draft, err := newImage(s.snapshotPath(snapshot.ID, imageSuffix), snapshot.imageSize())
 		if err != nil {
 			return err
 		}

@@ -56,8 +56,12 @@ func (v *Volume) Stage(ctx context.Context, path string, access Access) error {
 	err = v.update(journal.SurvivesKill, func(s *State) {
 		s.Staging, s.Block, s.MountOptions = path, access.Block, access.MountOptions
 	})
-	if err != nil || access.Block {
+	if err != nil {
 		return err
+	}
+	if access.Block {
+		v.watch()
+		return nil
 	}
 	if err := v.mountStaging(ctx, cmp.Or(v.State().Filesystem, access.Filesystem, Ext4)); err != nil {
 		return errors.Join(err, v.forgetStaging())
@@ -71,11 +75,11 @@ func (v *Volume) Stage(ctx context.Context, path string, access Access) error {
 func (v *Volume) firstUse(ctx context.Context, device *loop.Device, access Access) error {
 	content := Content{Size: v.Size()}
 	if !access.Block {
-		var err error
-		if content, err = formatted(content, access); err != nil {
+		content = formatted(content, access)
+		if err := v.growImage(content.imageSize()); err != nil {
 			return err
 		}
-		err = v.withImage(func(image *os.File) error {
+		err := v.withImage(func(image *os.File) error {
 			return errors.Join(v.store.format(ctx, image, content), image.Sync(), device.Flush())
 		})
 		if err != nil {
@@ -113,11 +117,15 @@ func (v *Volume) mountStaging(ctx context.Context, filesystem Filesystem) error 
 			return err
 		}
 	}
+	v.watch()
 	if state.Filesystem == "" { // Someone formatted it as a raw device.
 		return v.update(journal.SurvivesPowerLoss, func(s *State) { s.Filesystem, s.FilesystemSize = filesystem, s.Size })
 	}
 	if filesystem == XFS && state.needsGrowing() && !state.readOnlyMount() {
-		return v.growMounted(ctx)
+		if err := v.growMounted(ctx); err != nil {
+			// The next attempt must find the path as this one did.
+			return errors.Join(err, v.unwatch(), unmount(state.Staging))
+		}
 	}
 	return nil
 }
@@ -134,7 +142,7 @@ func (v *Volume) Unstage(path string) error {
 		return failf(ErrWrongState, "volume %s is still published at %s", v.id, state.Targets[0].Path)
 	}
 	if device := v.device.Load(); state.Block && device != nil {
-		if err := errors.Join(v.releaseReadOnlyDevice(), device.Flush(), device.SetPinned(false)); err != nil {
+		if err := errors.Join(v.unwatch(), v.releaseReadOnlyDevice(), device.Flush(), device.SetPinned(false)); err != nil {
 			return err
 		}
 	} else if err := v.unmountStaging(); err != nil {
@@ -144,7 +152,7 @@ func (v *Volume) Unstage(path string) error {
 }
 
 func (v *Volume) unmountStaging() error {
-	if err := errors.Join(v.stopLayer(), v.DropBallast()); err != nil || !v.Staged() {
+	if err := errors.Join(v.stopLayer(), v.unwatch(), v.DropBallast()); err != nil || !v.Staged() {
 		return err
 	}
 	v.trim()

@@ -2,6 +2,7 @@ package storage
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -13,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/faultcsi/faultcsi/internal/storage/journal"
+	"github.com/faultcsi/faultcsi/internal/storage/room"
 )
 
 // The layout of the data directory.
@@ -20,6 +22,9 @@ const (
 	volumesDir   = "volumes"
 	snapshotsDir = "snapshots"
 	mountsDir    = "mounts"
+	parkedDir    = "parked"
+	scratchDir   = "scratch" // For work in progress, which a restart throws away.
+	spareFile    = "spare"
 	imageSuffix  = ".img"
 	stateSuffix  = ".state"
 )
@@ -35,15 +40,24 @@ type Config struct {
 	NodeNamespaces string
 	// Layers serves file layers. Without it, no volume can have one.
 	Layers Layers
+	// KeepFree is how many bytes of Dir's disk volumes must leave to the node. If
+	// it is zero, they stay clear of kubelet's default eviction thresholds.
+	KeepFree int64
 }
 
 // Store holds the volumes and snapshots in a data directory.
 type Store struct {
 	Config
-	owner     *os.File
-	locks     *locks
-	templates templates
-	attaching sync.Mutex // Makes the check of MaxAttached exact.
+	// Spare lets the journals in Dir be written when its disk is full.
+	Spare *journal.Spare
+
+	disk       *room.Disk
+	stopGuard  context.CancelFunc
+	pauseCheck pauseCheck
+	owner      *os.File
+	locks      *locks
+	templates  templates
+	attaching  sync.Mutex // Makes the check of MaxAttached exact.
 
 	mu        sync.RWMutex
 	volumes   map[ID]*Volume
@@ -63,7 +77,7 @@ func Open(config Config) (*Store, error) {
 		Config: config, locks: newLocks(), templates: newTemplates(),
 		volumes: map[ID]*Volume{}, snapshots: map[SnapshotID]*Snapshot{}, unreadable: map[string]error{},
 	}
-	for _, dir := range []string{volumesDir, snapshotsDir, mountsDir} {
+	for _, dir := range []string{volumesDir, snapshotsDir, mountsDir, parkedDir} {
 		if err := os.MkdirAll(s.path(dir), 0o700); err != nil {
 			return nil, err
 		}
@@ -71,7 +85,9 @@ func Open(config Config) (*Store, error) {
 	if err := s.own(); err != nil {
 		return nil, err
 	}
-	if err := errors.Join(s.loadVolumes(), s.loadSnapshots(), s.settleTransfers()); err != nil {
+	s.Spare = journal.NewSpare(s.path(spareFile))
+	s.disk = room.New(room.Config{Dir: s.Dir, Floor: s.KeepFree, Stored: s.storedBytes})
+	if err := errors.Join(s.clearScratch(), s.loadVolumes(), s.loadSnapshots(), s.settleTransfers()); err != nil {
 		s.Close()
 		return nil, err
 	}
@@ -94,6 +110,9 @@ func (s *Store) own() error {
 
 // Close lets go of the directory. Volumes that are in use stay as they are.
 func (s *Store) Close() {
+	if s.stopGuard != nil {
+		s.stopGuard()
+	}
 	for _, v := range s.All() {
 		for _, device := range v.devices() {
 			device.Close()
@@ -106,9 +125,34 @@ func (s *Store) path(parts ...string) string {
 	return filepath.Join(append([]string{s.Dir}, parts...)...)
 }
 
+// clearScratch needs no room, so that the driver starts on a full disk.
+func (s *Store) clearScratch() error {
+	entries, err := os.ReadDir(s.path(scratchDir))
+	if errors.Is(err, os.ErrNotExist) {
+		return nil
+	}
+	for _, entry := range entries {
+		err = errors.Join(err, os.RemoveAll(s.path(scratchDir, entry.Name())))
+	}
+	return err
+}
+
+// makeScratch makes a new directory for work in progress, which the caller removes.
+func (s *Store) makeScratch(purpose string) (dir string, err error) {
+	err = s.Spare.Lend(func() (err error) {
+		if err := os.MkdirAll(s.path(scratchDir), 0o700); err != nil {
+			return err
+		}
+		dir, err = os.MkdirTemp(s.path(scratchDir), purpose+".")
+		return err
+	})
+	return dir, err
+}
+
 func (s *Store) newVolume(id ID) *Volume {
 	v := &Volume{id: id, store: s}
 	v.file = journal.New[State](v.statePath())
+	v.file.Spare = s.Spare
 	return v
 }
 
@@ -166,21 +210,4 @@ func (s *Store) Unreadable() map[string]error {
 // AttachedVolumes returns the volumes that count against MaxAttached.
 func (s *Store) AttachedVolumes() []*Volume {
 	return slices.DeleteFunc(s.All(), func(v *Volume) bool { return !v.Attached() || v.State().Inline() })
-}
-
-// Room returns how much more data the node can take. Images are sparse, so this
-// bounds what they hold and not their sizes. A tenth of the disk, up to 4 GiB,
-// is kept back for the node and for the volumes that exist.
-func (s *Store) Room() (int64, error) {
-	disk, err := usageAt(s.Dir)
-	return max(disk.Free-min(disk.Total/10, 4<<30), 0), err
-}
-
-// NeedRoom fails unless the node can take this much more data.
-func (s *Store) NeedRoom(bytes int64) error {
-	room, err := s.Room()
-	if err == nil && room <= bytes {
-		return failf(ErrExhausted, "the disk of node %s is too full: free some space under %s", s.Node, s.Dir)
-	}
-	return err
 }

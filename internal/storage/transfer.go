@@ -16,8 +16,6 @@ import (
 // nodes. It never changes. It is a directory, so that one rename makes or ends
 // it, and its image is a hard link, so that parking and waking copy nothing.
 const (
-	parkedDir   = "parked"
-	scratchDir  = "scratch" // For work in progress, which a restart throws away.
 	parkedImage = "image"
 	parkedState = "state"
 )
@@ -34,9 +32,15 @@ type Copy struct {
 // Next is what a copy becomes when it is parked.
 func (c Copy) Next() Copy { return Copy{c.ID, c.Epoch + 1} }
 
-func (c Copy) dirName() string { return fmt.Sprintf("%s.%d", c.ID, c.Epoch) }
-
-func (s *Store) parkedPath(c Copy, file string) string { return s.path(parkedDir, c.dirName(), file) }
+// parkedPath returns a parked copy's directory, or a file in it. A Copy comes
+// from another node, and this is the one way for its ID into a path.
+func (s *Store) parkedPath(c Copy, file string) (string, error) {
+	id, err := ParseVolumeID(string(c.ID))
+	if err != nil {
+		return "", err
+	}
+	return s.path(parkedDir, fmt.Sprintf("%s.%d", id, c.Epoch), file), nil
+}
 
 // Parked lists the parked copies.
 func (s *Store) Parked() ([]Copy, error) {
@@ -44,7 +48,7 @@ func (s *Store) Parked() ([]Copy, error) {
 	var copies []Copy
 	for _, entry := range entries {
 		id, digits, _ := strings.Cut(entry.Name(), ".")
-		if epoch, err := strconv.ParseUint(digits, 10, 64); err == nil {
+		if epoch, err := strconv.ParseUint(digits, 10, 64); err == nil && isID(volumePrefix, id) {
 			copies = append(copies, Copy{ID(id), epoch})
 		}
 	}
@@ -53,7 +57,11 @@ func (s *Store) Parked() ([]Copy, error) {
 
 // ParkedState reads the state of a parked copy.
 func (s *Store) ParkedState(c Copy) (State, error) {
-	state, err := journal.New[State](s.parkedPath(c, parkedState)).Read()
+	path, err := s.parkedPath(c, parkedState)
+	if err != nil {
+		return State{}, err
+	}
+	state, err := journal.New[State](path).Read()
 	if errors.Is(err, os.ErrNotExist) {
 		err = failf(ErrWrongEpoch, "node %s has no parked copy of volume %s at epoch %d", s.Node, c.ID, c.Epoch)
 	}
@@ -102,16 +110,25 @@ func (s *Store) Park(c Copy) error {
 	return s.takeOut(v, func() error {
 		state := *v.State()
 		state.Epoch++
-		if err := s.makeParked(c.Next(), state, func(image string) error { return os.Link(v.imagePath(), image) }); err != nil {
+		if err := s.makeParked(c.Next(), state, func(image string) error { return s.link(v.imagePath(), image) }); err != nil {
 			return err
 		}
 		return removeStored(v.imagePath(), v.statePath())
 	})
 }
 
+// link works on a full disk, from which a volume must be able to move away.
+func (s *Store) link(existing, path string) error {
+	return s.Spare.Lend(func() error { return os.Link(existing, path) })
+}
+
 // makeParked builds a parked copy aside, and makes it appear whole and durable or not at all.
 func (s *Store) makeParked(c Copy, state State, makeImage func(path string) error) error {
-	dir, err := os.MkdirTemp(s.path(scratchDir), c.dirName()+".")
+	parked, err := s.parkedPath(c, "")
+	if err != nil {
+		return err
+	}
+	dir, err := s.makeScratch("park")
 	if err != nil {
 		return err
 	}
@@ -119,11 +136,14 @@ func (s *Store) makeParked(c Copy, state State, makeImage func(path string) erro
 	if err := makeImage(filepath.Join(dir, parkedImage)); err != nil {
 		return err
 	}
-	if err := journal.New[State](filepath.Join(dir, parkedState)).Write(state, journal.SurvivesPowerLoss); err != nil {
+	file := journal.New[State](filepath.Join(dir, parkedState))
+	file.Spare = s.Spare
+	if err := file.Write(state, journal.SurvivesPowerLoss); err != nil {
 		return err
 	}
 	// A copy that is there already is the same, since a volume has just one content at each epoch.
-	if err := os.Rename(dir, s.parkedPath(c, "")); err != nil && !errors.Is(err, os.ErrExist) {
+	err = s.Spare.Lend(func() error { return os.Rename(dir, parked) })
+	if err != nil && !errors.Is(err, os.ErrExist) {
 		return err
 	}
 	return journal.SyncDir(s.path(parkedDir))
@@ -151,7 +171,11 @@ func (s *Store) Wake(c Copy) error {
 	v := s.newVolume(c.ID)
 	v.state.Store(&state)
 	draft := v.imagePath() + journal.Temporary
-	if err := errors.Join(removeIfThere(draft), os.Link(s.parkedPath(c, parkedImage), draft)); err != nil {
+	image, err := s.parkedPath(c, parkedImage)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(removeIfThere(draft), s.link(image, draft)); err != nil {
 		return err
 	}
 	if err := v.file.WriteThen(state, journal.SurvivesPowerLoss, func() error { return os.Rename(draft, v.imagePath()) }); err != nil {
@@ -165,11 +189,23 @@ func (s *Store) Wake(c Copy) error {
 
 // DropParked deletes a parked copy, if it is there.
 func (s *Store) DropParked(c Copy) error {
-	doomed := s.path(scratchDir, c.dirName())
-	if err := os.Rename(s.parkedPath(c, ""), doomed); err != nil && !errors.Is(err, os.ErrNotExist) && !errors.Is(err, os.ErrExist) {
+	parked, err := s.parkedPath(c, "")
+	if err != nil {
 		return err
 	}
-	return os.RemoveAll(doomed)
+	if _, err := os.Lstat(parked); errors.Is(err, os.ErrNotExist) {
+		return nil
+	}
+	// The rename keeps a kill from leaving half a copy.
+	doomed, err := s.makeScratch("drop")
+	if err != nil {
+		return err
+	}
+	err = s.Spare.Lend(func() error { return os.Rename(parked, filepath.Join(doomed, "copy")) })
+	if errors.Is(err, os.ErrNotExist) {
+		err = nil
+	}
+	return errors.Join(err, os.RemoveAll(doomed))
 }
 
 // Discard deletes a volume with all its parked copies. The caller holds its lock.
@@ -188,23 +224,21 @@ func (s *Store) wrongEpoch(c Copy) error {
 // settleTransfers finishes a Park or a Wake that a kill cut short, which left a
 // volume both parked and in service. It runs once the volumes are loaded.
 func (s *Store) settleTransfers() error {
-	if err := os.RemoveAll(s.path(scratchDir)); err != nil {
-		return err
-	}
-	for _, dir := range []string{parkedDir, scratchDir} {
-		if err := os.MkdirAll(s.path(dir), 0o700); err != nil {
-			return err
-		}
-	}
 	copies, err := s.Parked()
 	for _, c := range copies {
-		switch v := s.volumes[c.ID]; {
-		case v == nil:
+		v := s.volumes[c.ID]
+		if v == nil {
+			continue
+		}
+		switch {
 		case v.State().Epoch >= c.Epoch:
 			err = errors.Join(err, s.DropParked(c))
 		case v.State().Epoch+1 == c.Epoch && !v.Attached():
 			err = errors.Join(err, s.Delete(c.ID))
 		}
+	}
+	if journal.IsDiskFull(err) {
+		return nil // The driver must start, and the next Park or Wake finishes this too.
 	}
 	return err
 }

@@ -20,13 +20,30 @@ type manifest struct {
 	Extents []Extent
 }
 
+// isPossible reports whether the size and the extents could be those of an image,
+// so that the room which they need can be believed.
+func (m manifest) isPossible() bool {
+	var end int64
+	for _, extent := range m.Extents {
+		if extent.Offset < end || extent.Offset > MaxSize || extent.Length <= 0 || extent.Length > MaxSize-extent.Offset {
+			return false
+		}
+		end = extent.end()
+	}
+	return m.State.Size > 0 && m.State.imageSize() <= MaxSize
+}
+
 // Export writes a parked copy's state and the data in its image.
 func (s *Store) Export(c Copy, to io.Writer) error {
 	state, err := s.ParkedState(c)
 	if err != nil {
 		return err
 	}
-	image, err := os.Open(s.parkedPath(c, parkedImage))
+	path, err := s.parkedPath(c, parkedImage)
+	if err != nil {
+		return err
+	}
+	image, err := os.Open(path)
 	if err != nil {
 		return err
 	}
@@ -69,13 +86,14 @@ func (s *Store) Import(c Copy, from io.Reader) error {
 		return failf(ErrUnreadable, "volume %s has format %d, and the driver on node %s reads up to %d", c.ID, m.Format, s.Node, journal.Format)
 	case c != Copy{IDFor(m.State.Name), m.State.Epoch}:
 		return failf(ErrInvalid, "asked for volume %s at epoch %d, but got %q at epoch %d", c.ID, c.Epoch, m.State.Name, m.State.Epoch)
-	}
-	if err := s.NeedRoom(totalLength(m.Extents)); err != nil {
-		return err
+	case !m.isPossible():
+		return failf(ErrInvalid, "the description of volume %s has an impossible size or layout", c.ID)
 	}
 	return s.makeParked(c, m.State, func(path string) error {
-		fill := func(image *os.File) error { return receive(image, m.Extents, in) }
-		return writeImage(path, m.State.Size, fill, func(publish func() error) error { return publish() })
+		fill := func(image *os.File) error {
+			return s.withRoom(image.Name(), totalLength(m.Extents), func() error { return receive(image, m.Extents, in) })
+		}
+		return writeImage(path, m.State.imageSize(), fill, func(publish func() error) error { return publish() })
 	})
 }
 

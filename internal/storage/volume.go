@@ -1,5 +1,6 @@
 // Package storage keeps volumes on a node: image files, their loop devices and
-// mounts, and the state on disk. It knows nothing of gRPC, Kubernetes or faults.
+// mounts, and the state on disk. It knows nothing of gRPC, Kubernetes' API or
+// faults, which are made in package damage from the access that it gives.
 //
 // Every operation is idempotent, and leaves a state from which it can be
 // repeated if the process is killed at any point. One that changes a volume
@@ -7,8 +8,6 @@
 package storage
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
 	"encoding/json"
 	"path/filepath"
 	"slices"
@@ -20,36 +19,9 @@ import (
 	"github.com/faultcsi/faultcsi/internal/storage/loop"
 )
 
-// ID names a volume. It follows from the volume's name, so every attempt to
-// create a volume meets the same one, and it is safe as a file's name.
-type ID string
-
-// IDFor returns the ID of the volume with a name.
-func IDFor(name string) ID { return ID(hashName("vol-", name)) }
-
-// ParseID returns the volume that a caller's ID stands for. Kubelet makes up
-// the IDs of inline volumes, and those serve as their names.
-func ParseID(text string) ID {
-	if digits, ok := strings.CutPrefix(text, "vol-"); ok && len(digits) == 2*hashBytes {
-		if _, err := hex.DecodeString(digits); err == nil {
-			return ID(text)
-		}
-	}
-	return IDFor(InlineName(text))
-}
-
-// InlineName returns the name of the inline volume that kubelet calls id.
-func InlineName(id string) string { return "inline/" + id }
-
-const hashBytes = 12
-
-func hashName(prefix, name string) string {
-	sum := sha256.Sum256([]byte(name))
-	return prefix + hex.EncodeToString(sum[:hashBytes])
-}
-
 // Content describes an image, and so passes from a volume to its copies.
 type Content struct {
+	// Size is what callers are told. See imageSize for what the image has.
 	Size int64 `json:"size"`
 	// Filesystem is empty until the image is known to hold one. Once it is
 	// set, the image is never formatted again.
@@ -61,6 +33,11 @@ type Content struct {
 	// Blank images have never been written to.
 	Blank bool `json:"blank,omitempty"`
 }
+
+// imageSize is more than Size for a volume that is too small for its filesystem.
+// Reporting that instead would keep its snapshot from being restored into a claim
+// of the same size.
+func (c Content) imageSize() int64 { return max(c.Size, c.FilesystemSize) }
 
 // Source is what a volume was copied from. At most one field is set.
 type Source struct {
@@ -121,6 +98,9 @@ type Volume struct {
 	saving  sync.Mutex // Guards file and removed.
 	file    *journal.File[State]
 	removed bool
+
+	// guarded is set while the volume is staged.
+	guarded atomic.Pointer[guarded]
 
 	// readOnlyDevice serves the read-only targets of a raw block volume.
 	readOnlyDevice *loop.Device
@@ -189,12 +169,12 @@ func (v *Volume) updateThen(durability journal.Durability, edit func(*State), th
 	return nil
 }
 
-// forget records that something was torn down. That holds even if it cannot be
-// stored, so that a full disk does not stop the very calls that free it: the
-// kernel is asked again at the next start.
+// forget records that something was torn down. A full disk must not stop the very
+// calls that free it, so if even Store.Spare has run out, the change is kept in
+// memory, and is stored with the next.
 func (v *Volume) forget(durability journal.Durability, edit func(*State)) error {
 	err := v.update(durability, edit)
-	if isDiskFull(err) {
+	if journal.IsDiskFull(err) {
 		v.saving.Lock()
 		defer v.saving.Unlock()
 		v.state.Store(v.edited(edit))
@@ -220,6 +200,7 @@ const (
 	inlineMount  ownMount = "inline"
 	layerMount   ownMount = "layer"
 	ballastMount ownMount = "reserve"
+	limitMount   ownMount = "limit"
 	extraMount   ownMount = "ref"
 )
 

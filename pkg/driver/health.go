@@ -26,6 +26,11 @@ func troubleWith(v *storage.Volume) *csi.VolumeHealth_VolumeHealthEntry {
 			Status: csi.VolumeHealthErrorType_INACCESSIBLE, Reason: "FilesystemFailed",
 			Message: "the filesystem has failed and must be mounted again",
 		}
+	case v.Starved():
+		return &csi.VolumeHealth_VolumeHealthEntry{
+			Status: csi.VolumeHealthErrorType_DEGRADED, Reason: "NodeDiskFull",
+			Message: "the node's disk is nearly full, so this volume, which was filling it, can take little or no more data until there is room",
+		}
 	}
 	return nil
 }
@@ -74,7 +79,7 @@ func (d *Driver) NodeGetStorageHealth(context.Context, *csi.NodeGetStorageHealth
 			Status: csi.StorageHealthErrorType_STORAGE_DEGRADED, Reason: reason, Message: err.Error(),
 		})
 	}
-	if err := d.store.NeedRoom(0); err != nil {
+	if err := d.store.CheckRoom(); err != nil {
 		degraded("DiskFull", err)
 	}
 	if unreadable := d.store.Unreadable(); len(unreadable) > 0 {

@@ -128,8 +128,6 @@ func TestBadRequestsLeaveNothing(t *testing.T) {
 		code  codes.Code
 		text  string
 	}{
-		{func(v *drivertest.Volume) { v.Size = 1 << 20 }, codes.OutOfRange, "too small for ext4, which needs at least 8.0 MiB"},
-		{func(v *drivertest.Volume) { v.Capability.GetMount().FsType = "XFS" }, codes.OutOfRange, "too small for xfs"},
 		{func(v *drivertest.Volume) { v.Size = 1 << 62 }, codes.OutOfRange, "more than the largest volume"},
 		{func(v *drivertest.Volume) { v.Capability.GetMount().FsType = "zfs" }, codes.InvalidArgument, `unknown filesystem "zfs"`},
 		{func(v *drivertest.Volume) { v.Parameters["iops"] = "3" }, codes.InvalidArgument, `unknown parameter "iops"`},

@@ -3,6 +3,9 @@
 // The file is a list of lines, of which the last whole one counts. Appending a
 // line costs far less than writing and renaming a file, and a line that a crash
 // cut short is simply not there.
+//
+// A journal can be written on a full disk. It keeps space allocated past its end
+// for the next lines, and after that borrows from a Spare.
 package journal
 
 import (
@@ -12,6 +15,8 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+
+	"golang.org/x/sys/unix"
 )
 
 // Format is the version of everything that is stored in a journal. A change
@@ -23,6 +28,9 @@ const Temporary = ".new"
 
 // longest is the size at which a file is rewritten with only its last line.
 const longest = 64 << 10
+
+// headroom is the least space that a journal in use keeps allocated past its end.
+const headroom = 16 << 10
 
 // Durability is what a write must survive.
 type Durability int
@@ -41,9 +49,14 @@ type line[T any] struct {
 
 // File is a journal of values of one type. It is not safe for concurrent use.
 type File[T any] struct {
+	// Spare, unless nil, is a Spare on the same disk.
+	Spare *Spare
+
 	path string
 	// size is zero when the file cannot be appended to.
 	size int
+	// allocated is how far the file's space is known to reach.
+	allocated int
 }
 
 // New returns the journal at a path. Its first write replaces what is there.
@@ -86,20 +99,43 @@ func (f *File[T]) WriteThen(value T, durability Durability, then func() error) e
 		return err
 	}
 	data = append(data, '\n')
-	size := f.size
+	return f.Spare.Lend(func() error {
+		if f.size > 0 && f.size <= longest && then == nil {
+			return f.append(data, durability)
+		}
+		return f.replace(data, then)
+	})
+}
+
+func (f *File[T]) append(data []byte, durability Durability) error {
+	end := f.size + len(data)
 	f.size = 0 // A failed write may leave part of a line.
-	if size == 0 || size > longest || then != nil {
-		size, err = 0, f.replace(data, then)
-	} else {
-		err = write(f.path, os.O_APPEND, data, durability)
+	if err := write(f.path, os.O_APPEND, data, durability); err != nil {
+		return err
 	}
-	if err == nil {
-		f.size = size + len(data)
+	f.size = end
+	if f.allocated < end+headroom {
+		f.allocate(end + 2*headroom)
 	}
-	return err
+	return nil
+}
+
+// allocate leaves the file's size, and so what readers see, as it is. It is best
+// effort: not every filesystem can, and the disk may be full already.
+func (f *File[T]) allocate(bytes int) {
+	file, err := os.OpenFile(f.path, os.O_WRONLY, 0)
+	if err != nil {
+		return
+	}
+	defer file.Close()
+	err = unix.Fallocate(int(file.Fd()), unix.FALLOC_FL_KEEP_SIZE, 0, int64(bytes))
+	if !IsDiskFull(err) {
+		f.allocated = bytes
+	}
 }
 
 func (f *File[T]) replace(data []byte, then func() error) error {
+	f.size, f.allocated = 0, 0
 	temporary := f.path + Temporary
 	if err := write(temporary, os.O_CREATE|os.O_TRUNC, data, SurvivesPowerLoss); err != nil {
 		_ = os.Remove(temporary) // If it was made at all.
@@ -113,7 +149,11 @@ func (f *File[T]) replace(data []byte, then func() error) error {
 			return err
 		}
 	}
-	return SyncDir(filepath.Dir(f.path))
+	if err := SyncDir(filepath.Dir(f.path)); err != nil {
+		return err
+	}
+	f.size = len(data)
+	return nil
 }
 
 func write(path string, flags int, data []byte, durability Durability) error {

@@ -106,8 +106,8 @@ func configureFree(config *unix.LoopConfig) (*Device, error) {
 		return nil, os.NewSyscallError("LOOP_CONFIGURE", err)
 	}
 	// This flag outlives whoever set it. A read-only attachment has its own.
-	if err := unix.IoctlSetPointerInt(int(writer.Fd()), unix.BLKROSET, 0); err != nil {
-		return nil, os.NewSyscallError("BLKROSET", err)
+	if err := refuseWrites(writer, false); err != nil {
+		return nil, err
 	}
 	return open(number)
 }

@@ -21,6 +21,12 @@ const XFSUUIDOffset = xfsUUID
 // XFSMagic is the number by which XFS is recognised.
 var XFSMagic = Span{0, 4}
 
+// XFSGroupSize returns the bytes in each allocation group, from a superblock.
+func XFSGroupSize(super []byte) int64 {
+	const blockSize, groupBlocks = 4, 84
+	return int64(binary.BigEndian.Uint32(super[blockSize:])) * int64(binary.BigEndian.Uint32(super[groupBlocks:]))
+}
+
 // RenameXFS changes the UUID of a superblock or log record at the start of data.
 // As with xfs_admin -U, the metadata keeps the old one, and the superblocks say so.
 func RenameXFS(data []byte, from, to UUID) {
