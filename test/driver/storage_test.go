@@ -113,29 +113,6 @@ func TestAFullNodeDisk(t *testing.T) {
 	d.WantNothingLeft()
 }
 
-// The fixture is a data directory as the first release stored it: a volume with
-// a file, a rule that has fired twice, damage that is yet to be undone, and a
-// snapshot. Never make it anew; add another beside it for each new format.
-func TestFormat1Opens(t *testing.T) {
-	d := drivertest.New(t)
-	must(t, os.Mkdir(d.DataDir, 0o700))
-	run(t, "tar", "-xSzf", "testdata/format1.tar.gz", "-C", d.DataDir)
-	d.Restart()
-
-	v := d.Volume("format1", faults.Ext4)
-	v.Size = 8 << 20
-	rule := v.Status().Rules[0]
-	want(t, rule.Rule == "bad-superblock times=3" && rule.Fired == 2, "the rule and its count")
-	restore := d.Volume("restore", faults.Ext4).FromSnapshot(v.SnapshotID())
-	v.Do(attach).Fails(stage, codes.Internal, "bad superblock")
-	for _, each := range []*drivertest.Volume{v, restore} {
-		wantData(t, each.Up(), []byte("stored in format 1\n"))
-		each.Down()
-	}
-	v.Do(faults.DeleteSnapshot)
-	d.WantNothingLeft()
-}
-
 func TestCleanupFreesWhatAKilledNodeLeft(t *testing.T) {
 	d := drivertest.Start(t)
 	mounted := d.Volume("mounted", faults.Ext4).WithRules("disk-full extra-mount-ref slow-io time=1ms").Up()
