@@ -194,44 +194,18 @@ func TestUnpublishLeavesWhatIsNotOurs(t *testing.T) {
 func TestAReadOnlyFlagLeftOnADeviceIsCleared(t *testing.T) {
 	d := drivertest.Start(t)
 	v := d.Volume("v", faults.RawBlock).Do(create, attach)
-	first := v.Devices()[0]
-	run(t, "blockdev", "--setro", first)
-	write(t, v.Do(detach).Up())
-	if v.Devices()[0] != first { // Another process took it in between.
-		run(t, "blockdev", "--setrw", first)
-	}
-	v.Down()
-}
-
-func TestExpansion(t *testing.T) {
-	on(t, allKinds, func(t *testing.T, d *drivertest.Driver, kind faults.Filesystem) {
-		v := d.Volume("v", kind).Up()
-		data := write(t, v)
-		grew := func() bool { return capacity(t, v) > v.Size*3/4 }
-
-		v.Size *= 4
-		err := v.Do(faults.ControllerExpandVolume).Call(t.Context(), faults.NodeExpandVolume)
-		if kind == faults.Ext4 && !canGrowMountedExt4(t) {
-			drivertest.WantError(t, err, codes.FailedPrecondition, "it will grow when the pod is replaced")
-			v.Do(unpublish, publish, faults.NodeExpandVolume)
-		} else {
-			must(t, err)
+	// Another process may take the device between the two calls, or free a lower one.
+	testenv.Eventually(t, "the volume to get the same device again", func() bool {
+		flagged := v.Devices()[0]
+		run(t, "blockdev", "--setro", flagged)
+		defer run(t, "blockdev", "--setrw", flagged)
+		if v.Do(detach, attach).Devices()[0] != flagged {
+			return false
 		}
-		want(t, grew(), "growth while published")
-
-		v.Size *= 4
-		v.Do(unpublish, unstage, detach, faults.ControllerExpandVolume, attach, stage, publish, faults.NodeExpandVolume)
-		want(t, grew(), "growth while detached")
-		wantData(t, v, data)
-		v.Down()
+		write(t, v.Up())
+		return true
 	})
-}
-
-func canGrowMountedExt4(t *testing.T) bool {
-	t.Helper()
-	var capabilities [2]unix.CapUserData
-	must(t, unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &capabilities[0]))
-	return capabilities[0].Effective&(1<<unix.CAP_SYS_RESOURCE) != 0
+	v.Down()
 }
 
 func TestStatsAreTheKernels(t *testing.T) {

@@ -120,14 +120,13 @@ func TestRefusalsOfCreateAndDetach(t *testing.T) {
 
 func TestResizeIgnored(t *testing.T) {
 	on(t, allKinds, func(t *testing.T, d *drivertest.Driver, kind faults.Filesystem) {
+		needOnlineGrowth(t, kind)
 		v := d.Volume("v", kind).WithRules("resize-ignored").Up()
 		before := capacity(t, v)
 		v.Size *= 4
 		v.Do(faults.ControllerExpandVolume, faults.NodeExpandVolume)
 		want(t, capacity(t, v) == before, "no growth")
-		if v.SetRules(faults.None); kind == faults.Ext4 && !canGrowMountedExt4(t) {
-			v.Do(unpublish, publish)
-		}
+		v.SetRules(faults.None)
 		want(t, capacity(t, v) > 3*before && len(v.Status().Rules) == 0, "growth once healed")
 		v.Down()
 	})

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"google.golang.org/grpc/codes"
 
@@ -99,18 +100,38 @@ func TestRulesCombineInOrderAndHealOneByOne(t *testing.T) {
 
 func TestTimedRulesNeedNoCallToHeal(t *testing.T) {
 	d := drivertest.Start(t)
-	v := d.Volume("v", faults.Ext4).WithRules("hang rpc=NodeStage for=50ms, leaked-mount for=300ms").Up().Do(unpublish, unstage)
-	d.Restart()
-	testenv.Eventually(t, "the leak to heal", func() bool { return !v.IsMounted(v.Staging) })
-	v.AwaitState("leaked-mount", faults.Done)
+	v := d.Volume("v", faults.Ext4).WithRules("hang rpc=NodeStage for=50ms").Up()
+	want(t, v.AwaitState("hang", faults.Done).Fired == 1, "the stage to have been held until the time was up")
+
+	for _, afterLastCall := range []func(){func() {}, d.Restart} {
+		// A leak that has gone already proves nothing: a call or the start may have healed it.
+		leaked := false
+		for life := 250 * time.Millisecond; !leaked; life *= 2 {
+			want(t, life < time.Minute, "the mount to be leaked")
+			v.Up().SetRules(fmt.Sprint("leaked-mount for=", life)).Do(unpublish, unstage)
+			afterLastCall()
+			leaked = v.IsMounted(v.Staging)
+		}
+		testenv.Eventually(t, "the leak to heal", func() bool { return !v.IsMounted(v.Staging) })
+		v.AwaitState("leaked-mount", faults.Done)
+		v.SetRules(faults.None)
+	}
 	v.Down()
 }
 
 func TestAfterCountsFromTheFirstChance(t *testing.T) {
+	const clock = faults.ControllerGetVolumeHealth
 	d := drivertest.Start(t)
 	v := d.Volume("v", faults.RawBlock).WithRules(fmt.Sprintf("error rpc=%s after=1h", probe)).Do(create, probe, probe)
-	v.SetRules(fmt.Sprintf("error rpc=%s after=20ms", probe)).Do(probe)
-	testenv.Eventually(t, "the rule to open", func() bool { return v.Call(t.Context(), probe) != nil })
+	opens := func(rpc faults.RPC) {
+		testenv.Eventually(t, "the rule to open", func() bool { return v.Call(t.Context(), rpc) != nil })
+	}
+
+	// Once the second rule has opened, the first has been set for longer than its after=.
+	v.SetRules(fmt.Sprintf("error rpc=%s after=20ms, error rpc=%s after=100ms", probe, clock))
+	opens(clock)
+	v.Do(probe)
+	opens(probe)
 	v.Down()
 }
 

@@ -108,7 +108,7 @@ func New(t testing.TB, flags ...string) *Driver {
 		d.Kill()
 		d.conn.Close()
 		log := d.Log()
-		if strings.Contains(log, "DATA RACE") || strings.Contains(log, "\ngoroutine ") {
+		if strings.Contains(log, "DATA RACE") || strings.Contains(log, "\ngoroutine ") || strings.Contains(log, "recovered from a panic") {
 			t.Error("the driver raced or panicked")
 		}
 		if t.Failed() {

@@ -4,7 +4,6 @@ import (
 	"context"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
-	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/faultcsi/faultcsi/internal/storage"
@@ -31,9 +30,9 @@ func (v *Volume) FromVolume(id string) *Volume {
 }
 
 // Answer is Call that also returns the response.
-func (v *Volume) Answer(ctx context.Context, rpc faults.RPC, options ...grpc.CallOption) (proto.Message, error) {
+func (v *Volume) Answer(ctx context.Context, rpc faults.RPC) (proto.Message, error) {
 	response := rpc.NewResponse()
-	return response, v.Driver.conn.Invoke(ctx, rpc.Method(), v.request(rpc), response, options...)
+	return response, v.Driver.conn.Invoke(ctx, rpc.Method(), v.request(rpc), response)
 }
 
 func (v *Volume) request(rpc faults.RPC) proto.Message {

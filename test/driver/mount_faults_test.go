@@ -82,7 +82,7 @@ func TestStuckUnpublish(t *testing.T) {
 	})
 }
 
-func TestReportD(t *testing.T) {
+func TestALeakedMountKeepsTheVolumeFromBeingDetachedOrDeleted(t *testing.T) {
 	on(t, filesystems, func(t *testing.T, d *drivertest.Driver, kind faults.Filesystem) {
 		v := d.Volume("v", kind).Up().SetRules("leaked-mount times=1").Do(unpublish, unstage)
 		refusal := "VolumeInUse: Volume " + v.ID + " is currently attached to node1"
@@ -115,7 +115,7 @@ func TestPrivateMount(t *testing.T) {
 		propagation := func(path string) string { return run(t, "findmnt", "-no", "PROPAGATION", path) }
 		want(t, propagation(v.Target) == "private" && propagation(v.Staging) == "shared", "only the target private")
 		run(t, "mount", "--make-rshared", v.Target)
-		want(t, propagation(v.Do(publish).Target) == "shared", "the report's remedy to hold")
+		want(t, propagation(v.Do(publish).Target) == "shared", "a remedy by hand to hold")
 
 		want(t, propagation(v.Do(unpublish, publish).Target) == "private", "the next pod struck too")
 		want(t, propagation(v.SetRules(faults.None).Target) == "shared", "the target shared once healed")
