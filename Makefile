@@ -13,7 +13,7 @@ ARCHS   ?= $(shell go env GOARCH)
 
 GOLANGCI_LINT_VERSION := v2.12.2
 GOLANGCI_LINT         := $(CACHE)/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
-LINT                  := ./...
+LINT                  := ./... ./test/...
 
 export CGO_ENABLED    := 0
 export FAULTCSI_CACHE := $(abspath $(CACHE))
@@ -43,8 +43,8 @@ test: test-unit test-race test-race-e2e test-e2e test-bare
 
 # Packages compile side by side, and run one at a time: the kernel tests share the machine's disk and loop devices.
 test-unit: packages
-	go build ./...
-	$(GO_TEST) -p 1 $(TESTFLAGS) $$(go list ./... | grep -v /test/chaos)
+	go build work
+	$(GO_TEST) -p 1 $(TESTFLAGS) $$(go list work | grep -v /test/chaos)
 
 test-race: packages
 	CGO_ENABLED=1 $(GO_TEST) -race -short -p 1 $(TESTFLAGS) ./test/chaos ./test/driver
@@ -72,7 +72,9 @@ bench: packages build
 	go run $(AS_ROOT) ./test/bench $(BENCH)
 
 update:
-	go generate ./...
+	go generate work
+	go mod tidy
+	go -C test mod tidy
 
 # With several architectures, each image's tag ends in its own. Older buildah and podman do not set the two platforms.
 image:

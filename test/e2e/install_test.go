@@ -126,6 +126,7 @@ func (s *scene) snapshotOnceTheCRDsAreAdded(volumeID string) {
 	s.t.Helper()
 	download := exec.CommandContext(s.ctx(), "go", "mod", "download", "-json", "github.com/kubernetes-csi/external-snapshotter/client/v8")
 	download.Dir = filepath.Join(local.Checkout(), "test", "cluster", "tools")
+	download.Env = append(download.Environ(), "GOWORK=off")
 	output, err := download.Output()
 	var module struct{ Dir string }
 	s.must(errors.Join(err, json.Unmarshal(output, &module)))

@@ -44,7 +44,7 @@ func Main(m *testing.M) {
 }
 
 func build() error {
-	module, err := exec.CommandContext(context.Background(), "go", "env", "GOMOD").Output()
+	module, err := exec.CommandContext(context.Background(), "go", "list", "-m", "-f", "{{.GoMod}}", "github.com/faultcsi/faultcsi").Output()
 	if err != nil {
 		return err
 	}

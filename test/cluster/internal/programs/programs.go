@@ -155,5 +155,6 @@ func (s Set) query(ctx context.Context, args ...string) (string, error) {
 func (s Set) goCommand(ctx context.Context, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, "go", args...)
 	cmd.Dir = s.module
+	cmd.Env = append(cmd.Environ(), "GOWORK=off") // The tools pin versions of their own.
 	return cmd
 }
