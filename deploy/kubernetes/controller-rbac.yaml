@@ -42,6 +42,10 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list, watch]
+  # The zones that a claim's class allows.
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses]
+    verbs: [get]
   # Whether anything still wants a volume or snapshot whose creation never finished.
   - apiGroups: [""]
     resources: [persistentvolumeclaims, persistentvolumes]

@@ -40,10 +40,10 @@ rules:
   - apiGroups: [""]
     resources: [persistentvolumes/status]
     verbs: [patch]
-  # driver-unregistered
+  # driver-unregistered reads it, and its topology keys follow the Node's labels.
   - apiGroups: [storage.k8s.io]
     resources: [csinodes]
-    verbs: [get]
+    verbs: [get, update]
   # missing-endpoints
   - apiGroups: [""]
     resources: [endpoints]

@@ -21,7 +21,7 @@ const (
 	// RecordLabel is on each owner record, and says what it is a record of.
 	RecordLabel = faults.DriverName + "/record"
 	// TopologyKey labels each node with its ID, which tells the router where a pod
-	// was scheduled. Volumes have no topology, since they follow their pods.
+	// was scheduled. It does not tie a volume to a node: volumes follow their pods.
 	TopologyKey = "topology." + faults.DriverName + "/node"
 )
 

@@ -87,6 +87,7 @@ func New(ctx context.Context, config Config) (*Node, error) {
 			return nil, err
 		}
 		engineConfig.Cluster = n.cluster
+		n.driver.NodeTopology = n.cluster.Topology
 	}
 	if config.RegistrationDir != "" {
 		n.registrar = kube.NewRegistrar(config.RegistrationDir, n.socket)

@@ -150,8 +150,12 @@ func (d *Driver) GetCapacity(_ context.Context, r *csi.GetCapacityRequest) (*csi
 }
 
 // ControllerGetNodeInfo implements csi.ControllerServer.
-func (d *Driver) ControllerGetNodeInfo(_ context.Context, r *csi.ControllerGetNodeInfoRequest) (*csi.ControllerGetNodeInfoResponse, error) {
-	response := &csi.ControllerGetNodeInfoResponse{MaxVolumesPerNode: int64(d.store.MaxAttached), AccessibleTopology: d.topology()}
+func (d *Driver) ControllerGetNodeInfo(ctx context.Context, r *csi.ControllerGetNodeInfoRequest) (*csi.ControllerGetNodeInfoResponse, error) {
+	topology, err := d.topology(ctx)
+	if err != nil {
+		return nil, err
+	}
+	response := &csi.ControllerGetNodeInfoResponse{MaxVolumesPerNode: int64(d.store.MaxAttached), AccessibleTopology: topology}
 	for _, v := range d.store.AttachedVolumes() {
 		response.PublishedVolumes = append(response.PublishedVolumes, &csi.ControllerGetNodeInfoResponse_PublishedVolume{VolumeId: string(v.ID())})
 	}

@@ -23,6 +23,9 @@ type Driver struct {
 	csi.UnimplementedControllerServer
 	csi.UnimplementedGroupControllerServer
 	csi.UnimplementedNodeServer
+	// NodeTopology returns the labels that say where the node is. It is nil with no cluster.
+	NodeTopology func(context.Context) (map[string]string, error)
+
 	store *storage.Store
 }
 
@@ -42,8 +45,4 @@ func (Identity) GetPluginInfo(context.Context, *csi.GetPluginInfoRequest) (*csi.
 // Probe implements csi.IdentityServer.
 func (Identity) Probe(context.Context, *csi.ProbeRequest) (*csi.ProbeResponse, error) {
 	return &csi.ProbeResponse{Ready: wrapperspb.Bool(true)}, nil
-}
-
-func (d *Driver) topology() *csi.Topology {
-	return &csi.Topology{Segments: map[string]string{names.TopologyKey: d.store.Node}}
 }

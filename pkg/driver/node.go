@@ -13,13 +13,12 @@ import (
 )
 
 // NodeGetInfo implements csi.NodeServer.
-func (d *Driver) NodeGetInfo(_ context.Context, r *csi.NodeGetInfoRequest) (*csi.NodeGetInfoResponse, error) {
+func (d *Driver) NodeGetInfo(ctx context.Context, r *csi.NodeGetInfoRequest) (*csi.NodeGetInfoResponse, error) {
 	if r.GetControllerGetNodeInfo() {
 		return &csi.NodeGetInfoResponse{NodeId: d.store.Node}, nil
 	}
-	return &csi.NodeGetInfoResponse{
-		NodeId: d.store.Node, MaxVolumesPerNode: int64(d.store.MaxAttached), AccessibleTopology: d.topology(),
-	}, nil
+	topology, err := d.topology(ctx)
+	return &csi.NodeGetInfoResponse{NodeId: d.store.Node, MaxVolumesPerNode: int64(d.store.MaxAttached), AccessibleTopology: topology}, err
 }
 
 // NodeStageVolume implements csi.NodeServer.

@@ -1,9 +1,7 @@
 package driver
 
 import (
-	"maps"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -13,6 +11,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/faultcsi/faultcsi/internal/names"
+	"github.com/faultcsi/faultcsi/internal/parameters"
 	"github.com/faultcsi/faultcsi/internal/storage"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
@@ -72,7 +71,7 @@ func Check(request proto.Message) error {
 	case *csi.CreateVolumeRequest:
 		_, err = volumeSpec(r)
 	case *csi.ControllerModifyVolumeRequest:
-		err = checkParameters(r.GetMutableParameters(), faults.RulesKey, faults.FileLayerKey)
+		err = checkParameters(parameters.AttributesClass, r.GetMutableParameters())
 	case *csi.NodePublishVolumeRequest:
 		_, err = publishSpec(r)
 	case *csi.NodeStageVolumeRequest:
@@ -80,33 +79,11 @@ func Check(request proto.Message) error {
 	case *csi.ControllerPublishVolumeRequest:
 		_, err = accessOf(r.GetVolumeCapability())
 	case *csi.CreateSnapshotRequest:
-		err = checkParameters(r.GetParameters())
+		err = checkParameters(parameters.SnapshotClass, r.GetParameters())
 	case *csi.CreateVolumeGroupSnapshotRequest:
-		err = checkParameters(r.GetParameters())
+		err = checkParameters(parameters.GroupSnapshotClass, r.GetParameters())
 	}
 	return Status(err)
-}
-
-// checkParameters refuses all but the known keys and those that Kubernetes adds.
-func checkParameters(parameters map[string]string, known ...string) error {
-	for _, key := range slices.Sorted(maps.Keys(parameters)) {
-		if strings.HasPrefix(key, names.ParameterPrefix) || slices.Contains(known, key) {
-			continue
-		}
-		if len(known) == 0 {
-			return invalid("unknown parameter %q: this call takes none", key)
-		}
-		if err := faults.CheckKey(key); err != nil {
-			return invalid("%v", err)
-		}
-		return invalid("unknown parameter %q: the valid ones are %s", key, strings.Join(known, ", "))
-	}
-	if value, set := parameters[faults.FileLayerKey]; set {
-		if _, err := faults.ParseFileLayer(value); err != nil {
-			return invalid("%s: %v", faults.FileLayerKey, err)
-		}
-	}
-	return nil
 }
 
 func accessOf(capability *csi.VolumeCapability) (access storage.Access, err error) {
@@ -153,11 +130,6 @@ func sizeRange(r *csi.CapacityRange) storage.SizeRange {
 }
 
 func volumeSpec(r *csi.CreateVolumeRequest) (spec storage.Spec, err error) {
-	for _, parameters := range []map[string]string{r.GetParameters(), r.GetMutableParameters()} {
-		if err := checkParameters(parameters, faults.RulesKey, faults.FileLayerKey); err != nil {
-			return spec, err
-		}
-	}
 	if strings.HasPrefix(r.GetName(), storage.InlineName("")) {
 		return spec, invalid("names that start with %q are kept for inline volumes", storage.InlineName(""))
 	}
@@ -170,7 +142,7 @@ func volumeSpec(r *csi.CreateVolumeRequest) (spec storage.Spec, err error) {
 	case source != nil:
 		return spec, invalid("volume_content_source names no snapshot or volume")
 	}
-	spec.Access, err = sharedAccess(r.GetVolumeCapabilities())
+	spec.Access, err = accessToCreate(r)
 	return spec, err
 }
 
@@ -182,7 +154,6 @@ func IsInline(r *csi.NodePublishVolumeRequest) bool {
 // publishSpec returns the access that a publish asks for and, for an inline
 // volume, the rest of what creating it needs.
 func publishSpec(r *csi.NodePublishVolumeRequest) (spec storage.Spec, err error) {
-	const sizeKey = "size"
 	if spec.Access, err = accessOf(r.GetVolumeCapability()); err != nil {
 		return spec, err
 	}
@@ -192,7 +163,7 @@ func publishSpec(r *csi.NodePublishVolumeRequest) (spec storage.Spec, err error)
 		}
 		return spec, nil
 	}
-	if err := checkParameters(r.GetVolumeContext(), faults.RulesKey, faults.FileLayerKey, sizeKey); err != nil {
+	if err := checkInlineAttributes(r.GetVolumeContext()); err != nil {
 		return spec, err
 	}
 	spec.Name = storage.InlineName(r.GetVolumeId())

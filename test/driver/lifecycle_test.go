@@ -130,7 +130,7 @@ func TestBadRequestsLeaveNothing(t *testing.T) {
 	}{
 		{func(v *drivertest.Volume) { v.Size = 1 << 62 }, codes.OutOfRange, "more than the largest volume"},
 		{func(v *drivertest.Volume) { v.Capability.GetMount().FsType = "zfs" }, codes.InvalidArgument, `unknown filesystem "zfs"`},
-		{func(v *drivertest.Volume) { v.Parameters["iops"] = "3" }, codes.InvalidArgument, `unknown parameter "iops"`},
+		{func(v *drivertest.Volume) { v.Parameters["fileLayer"] = "always" }, codes.InvalidArgument, `did you mean "faultcsi.io/file-layer"`},
 		{func(v *drivertest.Volume) { v.Parameters["faultcsi.io/fault"] = "hang" }, codes.InvalidArgument, `did you mean "faultcsi.io/faults"`},
 		{func(v *drivertest.Volume) { v.WithRules("disk-ful") }, codes.InvalidArgument, `did you mean "disk-full"`},
 		{func(v *drivertest.Volume) { v.FromSnapshot("../../x") }, codes.NotFound, "does not exist"},

@@ -91,6 +91,9 @@ func (c *checker) walk(at place, node *yaml.Node) {
 		})
 	}
 	at = at.enter(node)
+	if refused := c.checkClass(at, node); refused {
+		return
+	}
 	for _, e := range entries(node) {
 		if e.key.Value == faults.RulesKey || faults.CheckKey(e.key.Value) != nil {
 			c.checkEntry(at, e)

@@ -10,6 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	coreinformers "k8s.io/client-go/informers/core/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
@@ -57,6 +58,14 @@ func (d *Directory) Find(name string) Node {
 // Names lists the nodes that have a driver pod, in order. Some may have no address yet.
 func (d *Directory) Names() []string {
 	return slices.Sorted(maps.Keys(d.addresses()))
+}
+
+// Matching lists those of Names whose Nodes have all of these labels.
+func (d *Directory) Matching(wanted labels.Set) []string {
+	return slices.DeleteFunc(d.Names(), func(name string) bool {
+		node := d.node(name)
+		return len(wanted) > 0 && (node == nil || !labels.SelectorFromValidatedSet(wanted).Matches(labels.Set(node.Labels)))
+	})
 }
 
 // Unserved lists the nodes that have had the driver, and have no pod of it now. Kubelet's label tells, since it stays.

@@ -100,6 +100,9 @@ func (c *Cluster) Run(ctx context.Context, observe func(engine.Observation)) err
 		}
 		go r.informer.RunWithContext(ctx)
 	}
+	if err := c.followTopology(ctx); err != nil {
+		return err
+	}
 	c.reports.run(ctx)
 	return nil
 }

@@ -86,13 +86,9 @@ func (r *Router) ListSnapshots(ctx context.Context, request *csi.ListSnapshotsRe
 	return response, nil
 }
 
-// GetCapacity asks the node that the topology names, or adds up the nodes that answer.
+// GetCapacity adds up the nodes that answer, of those in the topology.
 func (r *Router) GetCapacity(ctx context.Context, request *csi.GetCapacityRequest) (*csi.GetCapacityResponse, error) {
-	nodes := r.directory.Names()
-	if node := request.GetAccessibleTopology().GetSegments()[names.TopologyKey]; node != "" {
-		nodes = []string{node}
-	}
-	answers, err := sendToAll[*csi.GetCapacityResponse](ctx, r, nodes, request)
+	answers, err := sendToAll[*csi.GetCapacityResponse](ctx, r, r.nodesIn(request.GetAccessibleTopology()), request)
 	if len(answers) == 0 && err != nil {
 		return nil, err
 	}

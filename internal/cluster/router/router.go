@@ -34,6 +34,7 @@ type Router struct {
 	csi.UnimplementedControllerServer
 	csi.UnimplementedGroupControllerServer
 
+	kube      kubernetes.Interface
 	records   records
 	objects   metadata.Interface
 	directory *discovery.Directory
@@ -48,6 +49,7 @@ func New(ctx context.Context, config Config) (*Router, error) {
 		return nil, err
 	}
 	return &Router{
+		kube:      config.Kube,
 		records:   records{config.Kube.CoreV1().ConfigMaps(names.Namespace)},
 		objects:   config.Objects,
 		directory: directory,

@@ -8,9 +8,9 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/faultcsi/faultcsi/internal/cluster/peer"
-	"github.com/faultcsi/faultcsi/internal/names"
 	"github.com/faultcsi/faultcsi/internal/storage"
 )
 
@@ -18,6 +18,10 @@ var errNoNodes = status.Error(codes.Unavailable, "the driver is not running on a
 
 // CreateVolume records the owner before the first attempt, so that every retry reaches the same node and its counts.
 func (r *Router) CreateVolume(ctx context.Context, request *csi.CreateVolumeRequest) (*csi.CreateVolumeResponse, error) {
+	allowed, err := r.allowedTopologies(ctx, request)
+	if err != nil {
+		return nil, err
+	}
 	var rec record
 	response, err := forward[*csi.CreateVolumeResponse](ctx, r, request, func() (route peer.Route, err error) {
 		refused := rec
@@ -31,6 +35,10 @@ func (r *Router) CreateVolume(ctx context.Context, request *csi.CreateVolumeRequ
 	}
 	if err != nil {
 		return nil, err
+	}
+	// A topology that the node answered with is a fault's, and stands.
+	if len(allowed) > 0 && len(response.GetVolume().GetAccessibleTopology()) == 0 {
+		response.Volume.AccessibleTopology = r.zoneOf(rec.Node, request.GetAccessibilityRequirements(), allowed)
 	}
 	return response, r.confirm(ctx, rec)
 }
@@ -84,15 +92,19 @@ func (r *Router) locateSource(ctx context.Context, source *csi.VolumeContentSour
 
 // chooseNode takes the first allowed node that has room. Failing that it takes a full one, whose refusal says why.
 func (r *Router) chooseNode(ctx context.Context, allowed *csi.TopologyRequirement) (string, error) {
-	var candidates []string
-	for _, topology := range slices.Concat(allowed.GetPreferred(), allowed.GetRequisite()) {
-		if node := topology.GetSegments()[names.TopologyKey]; node != "" && !slices.Contains(candidates, node) {
-			candidates = append(candidates, node)
-		}
+	wanted := places(allowed)
+	if len(wanted) == 0 {
+		wanted = []*csi.Topology{nil}
 	}
-	if len(candidates) == 0 {
-		candidates = r.directory.Names()
-		rand.Shuffle(len(candidates), func(i, j int) { candidates[i], candidates[j] = candidates[j], candidates[i] })
+	var candidates []string
+	for _, place := range wanted {
+		nodes := slices.DeleteFunc(r.nodesIn(place), func(node string) bool { return slices.Contains(candidates, node) })
+		rand.Shuffle(len(nodes), func(i, j int) { nodes[i], nodes[j] = nodes[j], nodes[i] })
+		candidates = append(candidates, nodes...)
+	}
+	if len(candidates) == 0 && len(r.directory.Names()) > 0 {
+		return "", status.Errorf(codes.ResourceExhausted, "no node with the driver has the labels that the class allows, such as %s",
+			labels.Set(wanted[0].GetSegments()))
 	}
 	full, failure := "", errNoNodes
 	for _, node := range candidates {
