@@ -15,6 +15,9 @@ GOLANGCI_LINT_VERSION := v2.12.2
 GOLANGCI_LINT         := $(CACHE)/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
 LINT                  := ./... ./test/...
 
+HELM_VERSION := v4.3.3
+export HELM  := $(abspath $(CACHE))/helm-$(HELM_VERSION)/helm
+
 export CGO_ENABLED    := 0
 export FAULTCSI_CACHE := $(abspath $(CACHE))
 export PATH           := $(PATH):/usr/sbin:/sbin
@@ -30,7 +33,7 @@ on-fresh-cluster = $(MAKE) --no-print-directory cluster-up $(1) && \
 	. .cluster/env && $(2)
 
 .NOTPARALLEL:
-.PHONY: build demo test test-unit test-race test-race-e2e test-e2e test-bare lint bench update image dist \
+.PHONY: build demo test test-unit test-race test-race-e2e test-e2e test-bare lint bench update helm image dist \
 	packages bin/cluster cluster-build cluster-up cluster-reload cluster-down
 
 build:
@@ -59,7 +62,7 @@ test-race-e2e: packages
 test-e2e:
 	@$(call on-fresh-cluster,,$(GO_TEST) -tags e2e -p 1 -parallel 16 -skip '^Test(Bare|Reliability)' $(TESTFLAGS) ./test/e2e/... ./examples/... ./test/cluster)
 
-test-bare:
+test-bare: $(HELM)
 	@$(call on-fresh-cluster,DRIVER=0 SNAPSHOTS=0,$(GO_TEST) -tags e2e -run '^TestBare' $(TESTFLAGS) ./test/e2e/...)
 
 lint: $(GOLANGCI_LINT)
@@ -67,6 +70,13 @@ lint: $(GOLANGCI_LINT)
 
 $(GOLANGCI_LINT):
 	GOBIN='$(@D)' go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
+
+# Tests find Helm in $HELM.
+helm: $(HELM)
+	@echo '$(HELM)'
+
+$(HELM):
+	GOBIN='$(@D)' go install helm.sh/helm/v4/cmd/helm@$(HELM_VERSION)
 
 bench: packages build
 	go run $(AS_ROOT) ./test/bench $(BENCH)
