@@ -12,6 +12,7 @@ func newUninstallCommand(kube *genericclioptions.ConfigFlags) *cobra.Command {
 		Use:   "uninstall",
 		Short: "Remove the driver from the cluster",
 		Long: `Uninstall deletes everything that install made, and waits until it has gone.
-It refuses while volumes or snapshots of the driver exist, and lists them.`,
+It refuses while volumes or snapshots of the driver exist, and lists them.
+It also removes the rules on Nodes.`,
 	}, kube, (*install.Installer).Uninstall)
 }

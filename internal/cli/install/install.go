@@ -23,6 +23,7 @@ const pollInterval = 500 * time.Millisecond
 
 // Installer works on one cluster.
 type Installer struct {
+	config   *rest.Config
 	kube     kubernetes.Interface
 	dynamic  dynamic.Interface
 	mapper   meta.RESTMapper
@@ -45,7 +46,7 @@ func New(config *rest.Config, progress io.Writer) (*Installer, error) {
 	if err != nil {
 		return nil, fmt.Errorf("reach the cluster: %w", err)
 	}
-	return &Installer{kube: kube, dynamic: client, mapper: restmapper.NewDiscoveryRESTMapper(groups), progress: progress}, nil
+	return &Installer{config: config, kube: kube, dynamic: client, mapper: restmapper.NewDiscoveryRESTMapper(groups), progress: progress}, nil
 }
 
 // Install creates or updates the driver, and waits until it is ready or ctx ends.

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/faultcsi/faultcsi/internal/names"
+	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
 // obstacle is why the driver is not ready. The zero value means that it is.
@@ -125,10 +126,27 @@ func (i *Installer) registrationObstacle(ctx context.Context, pods []corev1.Pod,
 			return obstacle{}, err
 		}
 		if !names.HasDriver(node) {
-			return waiting("kubelet on %s has not registered the driver\nIf its directory is not %s, name it with --kubelet-dir.", node.Name, options.KubeletDir), nil
+			return i.whyUnregistered(ctx, node.Name, options)
 		}
 	}
 	return obstacle{}, nil
+}
+
+func (i *Installer) whyUnregistered(ctx context.Context, name string, options Options) (obstacle, error) {
+	node, err := i.kube.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
+	if err != nil {
+		return obstacle{}, err
+	}
+	rules, _ := faults.Parse(node.Annotations[faults.RulesKey]) // Invalid text arms nothing.
+	status, _ := faults.ParseStatus(node.Annotations[faults.StatusKey])
+	for _, rule := range rules {
+		isActive := func(r faults.RuleStatus) bool { return r.Rule == rule.String() && r.State == faults.Active }
+		// The node-wide faults that strike no call are those that switch a part of the driver off.
+		if rule.Fault.Damage != nil && slices.ContainsFunc(status.Rules, isActive) {
+			return final("the Node %s has the rule %s, so kubelet cannot register the driver\nRun `faultcsi heal node/%[1]s`, then install again.", name, rule), nil
+		}
+	}
+	return waiting("kubelet on %s has not registered the driver\nIf its directory is not %s, name it with --kubelet-dir.", name, options.KubeletDir), nil
 }
 
 // pods lists the driver's pods that are not on their way out.

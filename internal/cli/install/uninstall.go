@@ -18,8 +18,10 @@ import (
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
-// nodeMarks removes what kubelet and the driver wrote on a Node.
-const nodeMarks = `{"metadata": {"labels": {"` + names.TopologyKey + `": null}, "annotations": {"` + faults.StatusKey + `": null}}}`
+// nodeMarks removes what kubelet, the driver and its clients wrote on a Node. Rules
+// that stayed there would strike the next installation as it starts.
+const nodeMarks = `{"metadata": {"labels": {"` + names.TopologyKey + `": null}, "annotations": {"` +
+	faults.StatusKey + `": null, "` + faults.RevisionKey + `": null, "` + faults.RulesKey + `": null}}}`
 
 // Uninstall removes the driver and waits until it has gone. It refuses while
 // anything needs the driver, since nothing could unmount or delete that afterwards.
@@ -31,8 +33,16 @@ func (i *Installer) Uninstall(ctx context.Context) error {
 	if len(users) > 0 {
 		return fmt.Errorf("faultcsi is still in use:\n  %s\nDelete these first. If one does not go, run `faultcsi heal --all`", strings.Join(users, "\n  "))
 	}
-	if err := i.warnOfRetainedData(ctx); err != nil {
+	records, err := i.kube.CoreV1().ConfigMaps(names.Namespace).List(ctx, metav1.ListOptions{LabelSelector: names.RecordLabel})
+	if err != nil {
 		return err
+	}
+	if err := i.checkNothingAttached(ctx, records.Items); err != nil {
+		return err
+	}
+	// These have no Kubernetes object, as after a Retain volume is deleted.
+	for _, record := range records.Items {
+		i.say("The data of %s stays in /var/lib/faultcsi on its node.", record.Name)
 	}
 	objects, err := i.objects(DefaultOptions())
 	if err != nil {
@@ -44,16 +54,27 @@ func (i *Installer) Uninstall(ctx context.Context) error {
 			return fmt.Errorf("delete %s %s: %w", object.GetKind(), object.GetName(), err)
 		}
 	}
-	nodes, err := i.kube.CoreV1().Nodes().List(ctx, metav1.ListOptions{LabelSelector: names.TopologyKey})
+	if err := i.unmarkNodes(ctx); err != nil {
+		return err
+	}
+	i.say("faultcsi is uninstalled.")
+	return nil
+}
+
+func (i *Installer) unmarkNodes(ctx context.Context) error {
+	nodes, err := i.kube.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return err
 	}
 	for _, node := range nodes.Items {
-		if _, err := i.kube.CoreV1().Nodes().Patch(ctx, node.Name, types.MergePatchType, []byte(nodeMarks), metav1.PatchOptions{}); ignoreNotFound(err) != nil {
+		_, err := i.kube.CoreV1().Nodes().Patch(ctx, node.Name, types.MergePatchType, []byte(nodeMarks), metav1.PatchOptions{FieldManager: "faultcsi"})
+		if ignoreNotFound(err) != nil {
 			return err
 		}
+		if _, hadRules := node.Annotations[faults.RulesKey]; hadRules {
+			i.say("Removed the rules on node %s.", node.Name)
+		}
 	}
-	i.say("faultcsi is uninstalled.")
 	return nil
 }
 
@@ -128,18 +149,6 @@ func (i *Installer) snapshots(ctx context.Context) ([]string, error) {
 		}
 	}
 	return snapshots, nil
-}
-
-// warnOfRetainedData names what has an owner record but no Kubernetes object, as after a Retain volume is deleted.
-func (i *Installer) warnOfRetainedData(ctx context.Context) error {
-	records, err := i.kube.CoreV1().ConfigMaps(names.Namespace).List(ctx, metav1.ListOptions{LabelSelector: names.RecordLabel})
-	if err != nil {
-		return err
-	}
-	for _, record := range records.Items {
-		i.say("The data of %s stays in /var/lib/faultcsi on its node.", record.Name)
-	}
-	return nil
 }
 
 func ignoreNotFound(err error) error {
