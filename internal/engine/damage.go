@@ -2,98 +2,140 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"time"
 
-	"github.com/faultcsi/faultcsi/internal/storage/journal"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
-// meets reports whether the volume is set up as far as a fault's Damage needs.
-func (s *subject) meets(fault *faults.Fault) bool {
-	switch fault.Damage.While {
-	case faults.WhileStaged:
-		return s.volume.Staged()
-	case faults.WhilePublished:
-		return len(s.volume.State().Targets) > 0 && (!fault.Needs.FileLayer || s.volume.Layered())
-	case faults.Always:
+const (
+	// idleFactor keeps a slow Damage that cannot strike to a twentieth of a core.
+	idleFactor = 20
+	// longestJobWait bounds how long a call waits for the jobs that it has started.
+	longestJobWait = 5 * time.Second
+)
+
+// strike gives a Damage its chance, unless it has won one already, and applies it.
+func (s *ruleSet) strike(ctx context.Context, r *rule) error {
+	damage := r.parsed.Fault.Damage
+	var own *record
+	s.locked(func() { own = r.record("") })
+	if own == nil {
+		var err error
+		if damage.Blocked != nil {
+			err = damage.Blocked(ctx, s.env(r))
+		}
+		if err == nil {
+			own, err = s.damageChance(r)
+		}
+		if own == nil || err != nil {
+			return err
+		}
 	}
-	return true
+
+	again, err := damage.Apply(ctx, s.env(r))
+	cured := errors.Is(err, faults.ErrCured)
+	if err != nil && !cured {
+		return err
+	}
+	s.locked(func() {
+		if !own.Applied {
+			s.engine.OnFire(r.parsed.Fault, 1)
+		}
+		if !own.Applied || own.ApplyAgain != (again > 0) || cured {
+			s.markUnsavedLocked(SurvivesPowerLoss)
+		}
+		own.Applied, own.ApplyAgain = true, again > 0
+		r.HadChance, r.Cured, r.strikeErr, r.notBefore = true, cured, nil, s.engine.Clock.Now().Add(again)
+	})
+	return s.save()
 }
 
-// damage gives a rule that needs no call its chance, and makes its damage.
-func (s *subject) damage(ctx context.Context, r *run) {
-	damage := r.rule.Fault.Damage
-	if !s.meets(r.rule.Fault) {
-		s.logFailure("storing the rules", s.edit(func() (changed bool) {
-			changed, r.Passed = r.Passed, false
-			return changed
-		}))
-		return
-	}
-	var struck bool
-	if !s.holds(func() bool {
-		struck = len(r.Marks) > 0
-		return !r.Passed && s.usable(r, s.notes.Ref.Claim, time.Now())
-	}) {
-		return
-	}
-	if !struck {
-		if damage.Blocked != nil {
-			if err := damage.Blocked(ctx, s.sceneNow(r)); err != nil {
-				s.noteObstacle(r, err)
-				return
-			}
-		}
-		if !s.holds(func() bool { return s.damageChance(r) }) {
+// damageChance returns the rule's new record if it fires, which is then stored.
+func (s *ruleSet) damageChance(r *rule) (own *record, err error) {
+	size := s.owner.facts().FilesystemSize
+	s.locked(func() {
+		r.strikeErr = nil
+		before := r.Chances
+		if !s.chanceLocked(r) {
+			r.HadChance = r.Chances > before // It has not, while after= runs.
 			return
 		}
-	}
-	s.apply(ctx, r)
-}
-
-// damageChance is chance for a Damage, which has one in each mount. The caller
-// holds the mutex.
-func (s *subject) damageChance(r *run) bool {
-	chances := r.Chances
-	if s.chance(r, journal.SurvivesPowerLoss) {
-		if r.rule.Fault.Damage.CuredByGrowth && r.FilesystemSize == 0 {
-			r.FilesystemSize = s.volume.State().FilesystemSize
+		own = &record{}
+		r.Records = append(r.Records, own)
+		if r.parsed.Fault.Damage.CuredByGrowth && r.FilesystemSize == 0 {
+			r.FilesystemSize = size
 		}
-		return true
-	}
-	if r.Passed = r.Chances > chances; r.Passed {
-		s.logFailure("storing the rules", s.save(journal.SurvivesKill))
-	} else {
-		s.wake(time.Until(r.rule.Opens(r.Progress)))
-	}
-	return false
+	})
+	return own, s.save()
 }
 
-func (s *subject) apply(ctx context.Context, r *run) {
-	s.mu.Lock()
-	m, scene, wait := r.Marks[0], s.scene(r), time.Until(r.due)
-	wanted := !m.Applied || m.Continues
-	if wanted && wait > 0 {
-		s.wake(wait)
-	}
-	s.mu.Unlock()
-	if !wanted || wait > 0 {
-		return
-	}
-	damage := r.rule.Fault.Damage
-	again, err := damage.Apply(ctx, scene)
-	if err == nil {
-		err = s.edit(func() bool {
-			changed := !m.Applied || m.Continues != (again > 0)
-			m.Applied, m.Continues, r.due = true, again > 0, time.Now().Add(again)
-			if again > 0 {
-				s.wake(again)
+// job is a slow Damage's strike. It runs without the volume's lock, as a pod's own
+// work does, so that no call and no healing ever waits for a walk of the files.
+type job struct {
+	cancel context.CancelFunc
+	done   chan struct{}
+}
+
+func (s *ruleSet) startJob(r *rule) {
+	ctx, cancel := context.WithCancel(s.engine.lifetime)
+	started := &job{cancel: cancel, done: make(chan struct{})}
+	s.locked(func() { r.job = started })
+	go func() {
+		defer close(started.done)
+		defer cancel()
+		began := s.engine.Clock.Now()
+		err := contain(func() error { return s.strike(ctx, r) })
+		s.locked(func() {
+			r.job = nil
+			if err != nil && ctx.Err() == nil {
+				now := s.engine.Clock.Now()
+				r.strikeErr, r.notBefore = err, now.Add(max(retryInterval, idleFactor*now.Sub(began)))
 			}
-			return changed
 		})
+		s.owner.wakeAfter(0)
+	}()
+}
+
+func (s *ruleSet) jobOf(r *rule) *job {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return r.job
+}
+
+func (s *ruleSet) stopJob(r *rule) {
+	if running := s.jobOf(r); running != nil {
+		running.cancel()
+		<-running.done
 	}
-	s.noteObstacle(r, err)
-	if err == nil && damage.Instant {
-		s.undo(ctx, []*run{r}, func(*run) bool { return true })
+}
+
+// awaitJobs lets a pod start with its damage made, if that is quick enough. It
+// reports whether there were any jobs.
+func (s *ruleSet) awaitJobs(ctx context.Context) (waited bool) {
+	ctx, cancel := context.WithTimeout(ctx, longestJobWait)
+	defer cancel()
+	for _, r := range s.rules() {
+		if running := s.jobOf(r); running != nil {
+			waited = true
+			select {
+			case <-running.done:
+			case <-ctx.Done():
+			}
+		}
+	}
+	return waited
+}
+
+// stopJobs is for the holder of the volumes' locks, so no job can start again meanwhile.
+func (e *Engine) stopJobs(ids []VolumeID) {
+	for _, id := range ids {
+		v, err := e.volume(id)
+		if err != nil {
+			continue
+		}
+		for _, r := range v.rules() {
+			v.stopJob(r)
+		}
 	}
 }

@@ -1,122 +1,155 @@
-// Package engine runs the rules. It stands between gRPC and the driver, where it
-// takes each volume's lock and lets the faults strike calls, and it keeps the
-// kernel in line with the rules after each change, timer and restart.
+// Package engine runs the rules of one node and its volumes. It lets them strike
+// CSI calls (call.go), and keeps the kernel in line with them between calls
+// (plan.go and reconcile.go).
 //
-// It knows no fault by name: all that it does follows from their declarations.
+// It knows no fault by name, no gRPC service and no concrete volume: all that it
+// does follows from the faults' declarations, and goes through the interfaces in
+// ports.go. docs/architecture.md has a rule's phases and the order of the locks.
 package engine
 
 import (
 	"context"
-	"errors"
-	"log/slog"
 	"maps"
-	"os"
-	"path/filepath"
 	"slices"
 	"sync"
 
-	"google.golang.org/protobuf/proto"
+	"k8s.io/client-go/util/workqueue"
+	"k8s.io/utils/clock"
 
-	"github.com/faultcsi/faultcsi/internal/storage"
-	"github.com/faultcsi/faultcsi/internal/storage/journal"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
 // Config is what an Engine works with.
 type Config struct {
-	Store *storage.Store
-	Host  faults.Node
-	// Cluster is nil when the driver runs with no Kubernetes.
+	Storage Storage
+	Driver  Driver
+	Node    faults.Node
+	// NodeState keeps the Node's rules.
+	NodeState StateStore
+	// Cluster is NoCluster when the driver runs with no Kubernetes.
 	Cluster Cluster
-	// Perform does a request's real work, with no fault and no locking.
-	Perform func(context.Context, proto.Message) error
-	// OnFire is told of each firing.
-	OnFire func(*faults.Fault)
+	Clock   clock.WithTicker
+	// OnFire is told how many more times a fault has fired.
+	OnFire func(fault *faults.Fault, times int64)
 }
 
 // Engine holds the rules of one node and its volumes.
 type Engine struct {
 	Config
-	// background lasts as long as the driver, for work that no call waits on.
-	background context.Context
-	node       *subject
+	// lifetime lasts as long as the driver, for work that no call waits on.
+	lifetime context.Context
+	node     *nodeRules
+	// due has the volumes that want a reconcile, now or at some later time.
+	due workqueue.TypedDelayingInterface[VolumeID]
 
 	mu      sync.Mutex
-	volumes map[storage.ID]*subject
+	volumes map[VolumeID]*volumeRules
 }
 
-// New loads the rules that were in force when the driver last ran.
+// New loads the Node's rules as they were when the driver last ran. The engine does
+// its background work until ctx ends.
 func New(ctx context.Context, config Config) *Engine {
-	if config.Cluster == nil {
-		config.Cluster = noCluster{}
-	}
-	e := &Engine{Config: config, background: ctx, volumes: map[storage.ID]*subject{}}
-	e.node = e.loadNode()
+	e := &Engine{Config: config, lifetime: ctx, volumes: map[VolumeID]*volumeRules{}}
+	e.due = runQueue(ctx, config.Clock, func(id VolumeID) {
+		if v, err := e.volume(id); err == nil {
+			v.reconcile(ctx)
+		}
+	})
+	e.node = loadNodeRules(e)
 	return e
 }
 
-// Start finishes what the last driver left undone. Node-wide faults are in force
-// when it returns; the volumes follow, each before its next call.
+// Start finishes what the last driver left undone. Node-wide faults are in force when
+// it returns. The volumes follow in the background, each before its next call.
 func (e *Engine) Start() {
-	e.node.reconcileNow()
-	for _, v := range e.Store.All() {
-		e.Sync(v.ID())
+	e.node.reconcile(e.lifetime)
+	for _, id := range e.Storage.List() {
+		e.Sync(id)
 	}
 }
 
-func (e *Engine) loadNode() *subject {
-	file := journal.New[notes](filepath.Join(e.Store.Dir, "node.state"))
-	stored, err := file.Read()
-	s := &subject{engine: e, store: file.Write}
-	if err != nil && !errors.Is(err, os.ErrNotExist) {
-		// The Node still has the rules, so only their counts are lost.
-		slog.Error("the node's rules start afresh, and will not be stored", "error", err)
-		s.store, stored = func(notes, journal.Durability) error { return nil }, notes{}
-	}
-	s.restore(stored)
-	return s
+// runQueue works on each key in a goroutine of its own, so that no volume waits
+// for another. One key is never worked on twice at once.
+func runQueue[K comparable](ctx context.Context, c clock.WithTicker, work func(K)) workqueue.TypedDelayingInterface[K] {
+	queue := workqueue.NewTypedDelayingQueueWithConfig(workqueue.TypedDelayingQueueConfig[K]{Clock: c})
+	context.AfterFunc(ctx, queue.ShutDown)
+	go func() {
+		for {
+			key, closed := queue.Get()
+			if closed {
+				return
+			}
+			go func() {
+				defer queue.Done(key)
+				_ = contain(func() error { work(key); return nil }) // It logs the panic, and no caller waits.
+			}()
+		}
+	}()
+	return queue
 }
 
-// Sync tells the engine that a volume has entered or left the store.
-func (e *Engine) Sync(id storage.ID) {
-	if s, err := e.subject(id); err == nil {
-		s.schedule(0)
+// Sync tells the engine that a volume has entered or left the storage, or that its
+// file layer has news.
+func (e *Engine) Sync(id VolumeID) {
+	if _, err := e.volume(id); err == nil {
+		e.due.Add(id)
 	}
 }
 
-// subject returns the rules of a volume that is in the store, and forgets those
-// of one that is not.
-func (e *Engine) subject(id storage.ID) (*subject, error) {
+// volume returns the rules of a volume that is in the storage, and forgets those
+// of one that has left it.
+func (e *Engine) volume(id VolumeID) (*volumeRules, error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	v, err := e.Store.Find(id)
-	s := e.volumes[id]
-	if s != nil && s.volume != v {
-		s.close()
+	if known := e.volumes[id]; known != nil {
+		if known.volume.Exists() {
+			return known, nil
+		}
+		known.close()
 		delete(e.volumes, id)
-		s = nil
 	}
-	if s != nil || err != nil {
-		return s, err
+	loaded, err := loadVolumeRules(e, id)
+	if err == nil {
+		e.volumes[id] = loaded
 	}
-	if s, err = e.loadVolume(v); err == nil {
-		e.volumes[id] = s
-	}
-	return s, err
+	return loaded, err
 }
 
-// subjects returns the node and each of its volumes.
-func (e *Engine) subjects() []*subject {
+func (e *Engine) allVolumes() []*volumeRules {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	return slices.AppendSeq([]*subject{e.node}, maps.Values(e.volumes))
+	return slices.Collect(maps.Values(e.volumes))
+}
+
+// Status returns a volume's status.
+func (e *Engine) Status(id VolumeID) (faults.Status, error) {
+	v, err := e.volume(id)
+	if err != nil {
+		return faults.Status{}, err
+	}
+	return v.status(), nil
 }
 
 // Statuses returns the status of the node and of each volume.
 func (e *Engine) Statuses() []faults.Status {
-	var statuses []faults.Status
-	for _, s := range e.subjects() {
-		statuses = append(statuses, s.status())
+	statuses := []faults.Status{e.node.status()}
+	for _, v := range e.allVolumes() {
+		statuses = append(statuses, v.status())
 	}
 	return statuses
+}
+
+// Ref returns a volume's Kubernetes objects, as far as they are known.
+func (e *Engine) Ref(id VolumeID) Ref {
+	v, err := e.volume(id)
+	if err != nil {
+		return Ref{}
+	}
+	return v.ref()
+}
+
+// Ping returns once it has had each lock that all calls share. It hangs if they do.
+func (e *Engine) Ping() {
+	e.allVolumes()
+	e.node.rules()
 }

@@ -1,160 +1,180 @@
 package engine
 
 import (
+	"cmp"
 	"context"
-	"errors"
+	"crypto/rand"
+	"fmt"
 	"slices"
 	"time"
 
-	"github.com/faultcsi/faultcsi/internal/layers/fusefs"
-	"github.com/faultcsi/faultcsi/internal/storage"
-	"github.com/faultcsi/faultcsi/internal/storage/journal"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
-// layerRuns returns the rules that need the file layer. The caller holds the mutex.
-func (s *subject) layerRuns() []*run {
-	now := time.Now()
-	return slices.DeleteFunc(slices.Clone(s.notes.Runs), func(r *run) bool {
-		return !r.rule.Fault.Needs.FileLayer || !s.usable(r, s.notes.Ref.Claim, now)
-	})
+// pathCheckInterval is how often a path= that matches nothing is looked for again.
+const pathCheckInterval = 2 * time.Second
+
+// layerRules is what a file layer has been told.
+type layerRules struct {
+	layer FileLayer
+	rules []FileRule
+	// changes counts the other events after which the kernel's caches could hide a
+	// fault: an after= that has passed, or damage to the files below.
+	changes int64
+}
+
+func (l layerRules) equal(other layerRules) bool {
+	return l.layer == other.layer && l.changes == other.changes &&
+		slices.EqualFunc(l.rules, other.rules, func(a, b FileRule) bool { return a.Key == b.Key })
 }
 
 // chooseLayer decides whether the next pod gets the file layer. The caller holds
 // the volume's lock.
-func (s *subject) chooseLayer() {
-	var mount storage.LayerMounter
-	if s.holds(func() bool { return s.notes.AlwaysLayer || len(s.layerRuns()) > 0 }) {
-		mount = func(backing, mountPoint string) (storage.Layer, error) { return fusefs.Mount(backing, mountPoint) }
-	}
-	s.volume.UseLayer(mount)
+func (v *volumeRules) chooseLayer() {
+	f, now := v.names(), v.engine.Clock.Now()
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.volume.UseFileLayer(v.AlwaysLayer || slices.ContainsFunc(v.Rules, func(r *rule) bool {
+		return r.parsed.Fault.Needs.FileLayer && r.phase(f, now).live()
+	}))
 }
 
-// layerObstacle says why a rule cannot reach the running pod.
-func (s *subject) layerObstacle(r *run) error {
-	if s.volume == nil || !r.rule.Fault.Needs.FileLayer || len(s.volume.State().Targets) == 0 || r.hasLeftovers() {
-		return nil
+// tellLayer hands the file rules to the volume's layer, if they or it have changed.
+func (v *volumeRules) tellLayer(ctx context.Context) {
+	v.telling.Lock()
+	defer v.telling.Unlock()
+	next := layerRules{layer: v.volume.FileLayer()}
+	if next.layer != nil {
+		next.rules, next.changes = v.fileRules()
 	}
-	if !s.volume.Layered() {
-		return errors.New("the running pod has no file layer: replace the pod, or use the StorageClass faultcsi-fuse")
-	}
-	if layer := s.volume.Layer(); layer == nil || layer.Stale() {
-		return errors.New("the running pod's file layer is stale: replace the pod")
-	}
-	return nil
-}
-
-// layerHook lets a volume's rules strike the operations of one layer.
-type layerHook struct {
-	subject *subject
-	layer   *fusefs.Layer
-	runs    []*run
-	// changes counts the other events after which the kernel's caches could hide
-	// a fault: an after= that has passed, or damage to the files below.
-	changes int64
-}
-
-// hookLayer tells the layer when its rules have changed. The caller holds the
-// volume's lock.
-func (s *subject) hookLayer() {
-	if s.volume == nil {
+	if next.equal(v.told) {
 		return
 	}
-	hook := layerHook{subject: s}
-	hook.layer, _ = s.volume.Layer().(*fusefs.Layer)
-	s.mu.Lock()
-	if hook.layer != nil && !hook.layer.Stale() {
-		hook.collect()
+	v.report() // The layer may have been lost.
+	if next.layer == nil {
+		v.told = next
+		return
 	}
-	same := hook.layer == s.hooked.layer && slices.Equal(hook.runs, s.hooked.runs) && hook.changes == s.hooked.changes
-	s.hooked = hook
-	s.mu.Unlock()
-	switch {
-	case hook.layer == nil || same:
-	case len(hook.runs) == 0:
-		hook.layer.SetHook(nil)
-	default:
-		hook.layer.SetHook(hook)
-	}
-}
-
-// collect finds the hook's rules, and starts the after= of those that are new to
-// a mount. The caller holds the mutex.
-func (h *layerHook) collect() {
-	s, now := h.subject, time.Now()
-	for _, r := range s.notes.Runs {
-		if r.rule.Fault.Damage != nil {
-			h.changes += r.Fired
-		}
-	}
-	for _, r := range s.layerRuns() {
-		if r.rule.Fault.File == nil {
-			continue
-		}
-		h.runs = append(h.runs, r)
-		if r.FirstChance.IsZero() {
-			r.FirstChance = now
-			s.logFailure("storing the rules", s.save(journal.SurvivesKill))
-		}
-		if wait := r.rule.Opens(r.Progress).Sub(now); wait > 0 {
-			s.wake(wait)
-		} else {
-			h.changes++
-		}
-	}
-}
-
-// File implements faults.FileHook. Rules strike in the order written, until one
-// fails the operation. It must not wait for the volume's lock, whose holder may
-// be waiting for the layer to stop.
-func (h layerHook) File(ctx context.Context, request faults.FileRequest) (effect faults.FileEffect) {
-	for _, r := range h.runs {
-		hooks := r.rule.Fault.File
-		if !hooks.When(r.rule, request) {
-			continue
-		}
-		began := time.Now()
-		scene, fired := h.subject.beginStrike(r)
-		if !fired {
-			continue
-		}
-		hooks.Strike(ctx, faults.FileFiring{Firing: scene.Firing, Pace: &r.pace, Began: began}, request, &effect)
-		if tear := effect.Tear; tear != nil {
-			effect.Tear = func() {
-				defer h.subject.endStrike(r)
-				h.subject.logFailure("storing the rules", scene.UndoLog.Record(faults.UndoRecord{}))
-				h.subject.logFailure("cutting the power", hooks.Finish(ctx, scene))
+	// A new driver must find the keys under which the layer counts.
+	v.logFailure("storing the rules", v.save())
+	err := next.layer.SetRules(context.WithoutCancel(ctx), next.rules)
+	v.logFailure("giving the file layer its rules", err)
+	v.locked(func() {
+		for _, r := range v.Rules {
+			if r.parsed.Fault.File != nil {
+				r.strikeErr = err
 			}
-			break
 		}
-		if h.subject.endStrike(r); effect.Errno != 0 {
-			break
+	})
+	if err != nil {
+		v.told = layerRules{}
+		v.wakeAfter(retryInterval)
+		return
+	}
+	v.told = next
+}
+
+// fileRules returns the rules that a layer should have. A mount is a file rule's
+// first chance, so this starts the after= of those that are new.
+func (v *volumeRules) fileRules() (rules []FileRule, changes int64) {
+	f, now := v.names(), v.engine.Clock.Now()
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	for _, r := range v.Rules {
+		if r.parsed.Fault.Damage != nil {
+			changes += r.confirmedFirings()
+		}
+		if r.parsed.Fault.File == nil || !r.phase(f, now).live() {
+			continue
+		}
+		if r.LayerKey == "" {
+			r.LayerKey, r.FirstChance = rand.Text(), cmp.Or(r.FirstChance, now)
+			v.markUnsavedLocked(SurvivesKill)
+		}
+		if !now.Before(r.parsed.Opens(r.Progress)) {
+			changes++
+		}
+		rules = append(rules, FileRule{Key: r.LayerKey, Rule: r.parsed, Progress: r.Progress})
+	}
+	return rules, changes
+}
+
+// collectFileCounts brings the file rules up to date with what their layer has counted.
+func (v *volumeRules) collectFileCounts() {
+	if !slices.ContainsFunc(v.rules(), func(r *rule) bool { return r.parsed.Fault.File != nil }) {
+		return
+	}
+	// Reading under the mutex keeps an older reading from overtaking a newer one.
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	counts := v.volume.FileCounts()
+	for _, r := range v.Rules {
+		if r.LayerKey == "" {
+			continue
+		}
+		count := counts[r.LayerKey]
+		r.holding = count.Holding
+		if count.Chances > r.Chances || count.Fired > r.Fired {
+			v.engine.OnFire(r.parsed.Fault, max(count.Fired-r.Fired, 0))
+			r.Progress = count.Progress
+			v.markUnsavedLocked(SurvivesKill)
 		}
 	}
-	return effect
 }
 
-// Watches implements faults.FileHook.
-func (h layerHook) Watches(request faults.FileRequest) bool {
-	return slices.ContainsFunc(h.runs, func(r *run) bool { return r.rule.Fault.File.When(r.rule, request) })
-}
-
-// beginStrike gives a rule its chance. Until endStrike, it counts as in force.
-func (s *subject) beginStrike(r *run) (scene faults.Env, fired bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if !s.chance(r, journal.SurvivesKill) {
-		return scene, false
+// FinishFileStrike does the driver's part of a strike in a volume's file layer, while
+// the operation waits. It takes no lock on the volume, whose holder may be waiting
+// for the layer to stop.
+func (e *Engine) FinishFileStrike(ctx context.Context, id VolumeID, key string) error {
+	v, err := e.volume(id)
+	if err != nil {
+		return err
 	}
-	r.blocking++
-	scene = s.scene(r)
-	return scene, true
+	var r *rule
+	v.locked(func() {
+		if i := slices.IndexFunc(v.Rules, func(r *rule) bool { return r.LayerKey == key }); i >= 0 {
+			r = v.Rules[i]
+			r.running++
+		}
+	})
+	if r == nil {
+		return fmt.Errorf("volume %s no longer has the rule", id)
+	}
+	v.collectFileCounts()
+	err = contain(func() error {
+		env := v.env(r)
+		if err := env.UndoLog.Record(faults.UndoRecord{}); err != nil {
+			return err
+		}
+		return r.parsed.Fault.File.Finish(ctx, env)
+	})
+	v.locked(func() {
+		r.running--
+		r.strikeErr = err
+	})
+	v.wakeAfter(0)
+	return err
 }
 
-func (s *subject) endStrike(r *run) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if r.blocking--; r.blocking == 0 && r.rule.Spent(r.Progress) || r.hasLeftovers() {
-		s.wake(0)
+// checkPaths puts it in the status when a file rule's path= lies in a directory that
+// the volume does not have. The usual cause is a path as the pod sees it.
+func (v *volumeRules) checkPaths() {
+	for _, r := range v.rules() {
+		directory := r.parsed.Directory()
+		if r.parsed.Fault.File == nil || directory == "" {
+			continue
+		}
+		f, now := v.facts(), v.engine.Clock.Now()
+		var untried bool
+		v.locked(func() { untried = r.Chances == 0 && r.phase(f, now) == armed })
+		hint := ""
+		if untried && len(f.Targets) > 0 {
+			if exists, err := v.roles().Files.HasDirectory(directory); err == nil && !exists {
+				hint = fmt.Sprintf("path= matches no file: the volume has no directory %q. "+
+					"A path starts at the volume's root, not at the pod's mount path", directory)
+				v.wakeAfter(pathCheckInterval)
+			}
+		}
+		v.locked(func() { r.hint = hint })
 	}
 }

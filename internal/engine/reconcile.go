@@ -7,204 +7,167 @@ import (
 	"slices"
 	"time"
 
-	"github.com/faultcsi/faultcsi/internal/storage"
-	"github.com/faultcsi/faultcsi/internal/storage/journal"
+	"google.golang.org/grpc/codes"
+
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
+// retryInterval is the pause before an action that failed is tried again.
+const retryInterval = time.Second
+
+// occasion is why a reconcile runs.
+type occasion int
+
 const (
-	// retryInterval is the pause before work that could not be done is tried again.
-	retryInterval = time.Second
-	// reservationLife is how long counts are kept for a volume that was never
-	// created. Its caller retries within minutes, or has given up.
-	reservationLife = time.Hour
+	betweenCalls occasion = iota
+	// duringCall starts no job, which could keep a mount busy under the call's work.
+	duringCall
 )
 
-// wake asks for a reconcile no later than this. The caller holds the mutex.
-func (s *subject) wake(in time.Duration) {
-	at := time.Now().Add(in)
-	if s.closed || !s.wakeAt.IsZero() && s.wakeAt.Before(at) {
+// attempt identifies an action across plans.
+type attempt struct {
+	verb   verb
+	rule   *rule
+	record *record
+	step   step
+}
+
+func (a action) attempt() attempt {
+	key := attempt{verb: a.verb, rule: a.rule, record: a.record}
+	if a.deferred != nil {
+		key.step = a.deferred.Step
+	}
+	return key
+}
+
+// converge carries out the plan. It is the only way in which damage is made outside
+// a call, or healed at all. Each action changes the facts, so it plans again after
+// each, until only actions that have failed are left. The caller holds the owner's lock.
+func (s *ruleSet) converge(ctx context.Context, why occasion) {
+	if len(s.rules()) == 0 {
 		return
 	}
-	s.wakeAt = at
-	if s.timer == nil {
-		s.timer = time.AfterFunc(in, s.reconcileNow)
-	} else {
-		s.timer.Reset(in)
+	ctx = context.WithoutCancel(ctx) // Healing is not given up because one caller has left.
+	failed := map[attempt]error{}
+	for {
+		due := s.plan()
+		i := slices.IndexFunc(due.actions, func(a action) bool {
+			return failed[a.attempt()] == nil && (why == betweenCalls || !a.isSlow())
+		})
+		if i < 0 {
+			s.conclude(due, failed)
+			return
+		}
+		next := due.actions[i]
+		err := contain(func() error { return s.execute(ctx, next) })
+		if err != nil {
+			failed[next.attempt()] = err
+		} else if next.verb == catchUp {
+			clear(failed) // The call may be what the others were waiting for.
+		}
 	}
 }
 
-func (s *subject) schedule(in time.Duration) {
+func (s *ruleSet) plan() schedule {
+	f := s.owner.facts()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.wake(in)
+	return plan(s.Rules, f, s.engine.Clock.Now())
 }
 
-// reconcileNow is reconcile for a caller that does not hold the volume's lock.
-func (s *subject) reconcileNow() {
-	s.mu.Lock()
-	s.wakeAt = time.Time{}
-	for _, r := range s.notes.Runs {
-		if r.over(time.Now()) {
-			r.release() // Before the lock, which a blocked call may hold.
+func (a action) isSlow() bool { return a.verb == strike && a.rule.parsed.Fault.Damage.Slow }
+
+// conclude puts the failures that still stand into the status, and sets the timer.
+func (s *ruleSet) conclude(left schedule, failed map[attempt]error) {
+	now := s.engine.Clock.Now()
+	s.locked(func() {
+		for _, r := range s.Rules {
+			r.healErr = nil
 		}
-	}
-	s.mu.Unlock()
-	unlock, _ := s.engine.Store.Lock(context.Background(), s.id()) // Only a context can fail it.
-	defer unlock()
-	if s.isCurrent() {
-		s.reconcile(s.engine.background)
-		s.expireReservation()
-	}
-}
-
-// isCurrent reports whether the volume is still in the store.
-func (s *subject) isCurrent() bool {
-	if s.volume == nil {
-		return true
-	}
-	current, _ := s.engine.subject(s.id())
-	return current == s
-}
-
-func (s *subject) expireReservation() {
-	if s.volume == nil || s.volume.State().Created {
-		return
-	}
-	s.mu.Lock()
-	left := reservationLife - time.Since(s.lastCall)
-	s.wake(max(left, retryInterval))
-	s.mu.Unlock()
-	if left <= 0 {
-		s.discard()
-	}
-}
-
-// discard deletes a volume that is only a reservation.
-func (s *subject) discard() {
-	s.logFailure("dropping a reservation", s.engine.Store.Delete(s.id()))
-	s.engine.Sync(s.id())
-}
-
-// reconcile brings the kernel in line with the rules. It is the only way in
-// which damage is made outside a call, or healed at all. The caller holds the
-// volume's lock.
-func (s *subject) reconcile(ctx context.Context) {
-	ctx = context.WithoutCancel(ctx)
-	s.logFailure("reading the source's rules", s.inherit())
-	if runs := s.runs(); len(runs) > 0 {
-		s.heal(ctx, runs, func(r *run) bool { return !r.inForce(time.Now()) })
-		for _, r := range runs {
-			if r.rule.Fault.Damage != nil {
-				s.damage(ctx, r)
+		for _, a := range left.actions {
+			err := failed[a.attempt()]
+			if a.verb == strike || a.verb == redo {
+				a.rule.strikeErr = cmp.Or(err, a.rule.strikeErr)
+			} else {
+				a.rule.healErr = cmp.Or(a.rule.healErr, err)
+			}
+			// Only a call can bring a remount, or a volume that does not exist yet.
+			if !errors.Is(err, faults.ErrAwaitingRemount) && (err == nil || s.engine.Driver.Code(err) != codes.NotFound) {
+				left.lookAgainAt(now.Add(retryInterval))
 			}
 		}
-		s.tidy()
+	})
+	if !left.next.IsZero() {
+		s.owner.wakeAfter(left.next.Sub(now))
 	}
-	s.hookLayer()
 }
 
-// tidy ends a reconcile: it drops the removed rules that have left nothing, sets
-// the timer and reports.
-func (s *subject) tidy() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	before := len(s.notes.Runs)
-	s.notes.Runs = slices.DeleteFunc(s.notes.Runs, func(r *run) bool { return r.Removed && !r.hasLeftovers() })
-	if len(s.notes.Runs) != before {
-		s.logFailure("storing the rules", s.save(journal.SurvivesKill))
+func (s *ruleSet) execute(ctx context.Context, a action) error {
+	r := a.rule
+	switch a.verb {
+	case stopJob:
+		s.stopJob(r)
+		return nil
+	case cure:
+		return s.edit(SurvivesPowerLoss, func() { r.Cured = true })
+	case undo:
+		return s.undo(ctx, r, a.record)
+	case catchUp:
+		return s.catchUp(ctx, r, *a.deferred)
+	case rearm:
+		return s.edit(SurvivesPowerLoss, r.rearm)
+	case redo:
+		return s.redo(ctx, r, a.record)
+	case strike:
+		if a.isSlow() {
+			s.startJob(r)
+			return nil
+		}
+		return s.strike(ctx, r)
+	default: // forget
+		return s.edit(SurvivesKill, func() { s.Rules = slices.DeleteFunc(s.Rules, func(other *rule) bool { return other == r }) })
 	}
-	for _, r := range s.notes.Runs {
-		r.obstacle, r.met = r.met, nil
-		if expiry, known := r.rule.Expiry(r.Progress); r.over(time.Now()) {
-			r.release()
-		} else if known {
-			s.wake(time.Until(expiry))
+}
+
+func (s *ruleSet) undo(ctx context.Context, r *rule, rec *record) error {
+	if hook := r.parsed.Fault.Undo; hook != nil {
+		if err := hook(ctx, s.env(r), rec.UndoRecord); err != nil {
+			return err
 		}
 	}
-	s.report()
-}
-
-// heal undoes the damage and pays the debts of the runs that have ended. Damage
-// whose mount has gone is undone whatever its rule.
-func (s *subject) heal(ctx context.Context, runs []*run, ended func(*run) bool) {
-	type owed struct {
-		run *run
-		debt
-	}
-	var debts []owed
-	s.mu.Lock()
-	for _, r := range runs {
-		r.Cured = r.Cured || r.FilesystemSize > 0 && s.volume.State().FilesystemSize > r.FilesystemSize
-		for _, d := range r.Debts {
-			// An inline volume's pod may go with no further call, and with it the rule.
-			if ended(r) || d.Undoes && s.volume.State().Inline() && slices.Contains(s.notes.Doubtful, d.Step) {
-				debts = append(debts, owed{r, d})
+	return s.edit(SurvivesPowerLoss, func() {
+		r.Records = slices.DeleteFunc(r.Records, func(other *record) bool { return other == rec })
+		if r.parsed.Fault.Damage != nil && rec.Target == "" && !rec.Applied {
+			r.retract()
+		}
+		// Two rules can share one state of the kernel, such as a failed device, so
+		// what was undone for one is made again for the rest.
+		for _, other := range s.Rules {
+			other.suspectLoss()
+			if damage, own := other.parsed.Fault.Damage, other.record(""); damage != nil && !damage.Instant && own != nil {
+				own.ApplyAgain, other.notBefore = true, time.Time{}
 			}
 		}
-	}
-	s.mu.Unlock()
-	slices.SortStableFunc(debts, func(a, b owed) int { return cmp.Compare(a.order(), b.order()) })
-
-	s.undo(ctx, runs, ended)
-	for _, d := range debts {
-		s.noteObstacle(d.run, s.pay(ctx, d.run, d.debt))
-		s.undo(ctx, runs, ended)
-	}
+	})
 }
 
-func (s *subject) undo(ctx context.Context, runs []*run, ended func(*run) bool) {
-	for _, r := range slices.Backward(runs) {
-		s.mu.Lock()
-		scene := s.scene(r)
-		marks := slices.DeleteFunc(slices.Clone(r.Marks), func(m *mark) bool { return !ended(r) && !s.outlived(r, m) })
-		s.mu.Unlock()
-		for _, m := range marks {
-			var err error
-			if undo := r.rule.Fault.Undo; undo != nil {
-				err = undo(ctx, scene, m.UndoRecord)
-			}
-			if err == nil {
-				err = s.edit(func() bool { s.dropMark(r, m); return true })
-			}
-			s.noteObstacle(r, err)
-		}
+func (s *ruleSet) redo(ctx context.Context, r *rule, rec *record) error {
+	if err := r.parsed.Fault.Redo(ctx, s.env(r), rec.UndoRecord); err != nil {
+		return err
 	}
+	s.locked(func() { rec.lost, r.strikeErr = false, nil })
+	return nil
 }
 
-// outlived reports whether a mark's time has passed though its rule holds.
-func (s *subject) outlived(r *run, m *mark) bool {
-	if damage := r.rule.Fault.Damage; damage != nil {
-		return !s.meets(r.rule.Fault) || damage.Instant && m.Applied
+func (s *ruleSet) catchUp(ctx context.Context, r *rule, call deferredCall) error {
+	request, err := call.request()
+	if err != nil {
+		return err
 	}
-	if r.rule.Fault.File != nil {
-		return r.blocking == 0 // A file fault's damage is made within its operation.
+	if err := s.owner.catchUp(ctx, request); err != nil {
+		return err
 	}
-	return m.Target != "" && !slices.Contains(s.volume.Targets(), m.Target)
-}
-
-// dropMark forgets undone damage. Another rule may have shared it, so the rest
-// are applied again. The caller holds the mutex.
-func (s *subject) dropMark(r *run, undone *mark) {
-	r.Marks = slices.DeleteFunc(r.Marks, func(m *mark) bool { return m == undone })
-	r.met = nil
-	for _, other := range s.notes.Runs {
-		if damage := other.rule.Fault.Damage; damage != nil && !damage.Instant && len(other.Marks) > 0 {
-			other.Marks[0].Continues = true
-		}
-	}
-}
-
-// noteObstacle shows a failure in the rule's status, and tries again later
-// unless only a call can change the outcome.
-func (s *subject) noteObstacle(r *run, err error) {
-	if err == nil {
-		return
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	r.met = err
-	if !errors.Is(err, faults.ErrAwaitingRemount) && !errors.Is(err, storage.ErrNotFound) {
-		s.wake(retryInterval)
-	}
+	return s.edit(SurvivesPowerLoss, func() {
+		r.Deferred = slices.DeleteFunc(r.Deferred, func(other deferredCall) bool { return other.Step == call.Step })
+	})
 }

@@ -1,87 +1,136 @@
 package engine
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
-// report asks for the status to be written. It does not take the mutex.
-func (s *subject) report() {
-	s.engine.Cluster.Report(s.id(), func() (Report, bool) {
-		return Report{s.ref(), s.status()}, s.isCurrent()
-	})
-}
+// longestReason keeps a status within what an annotation can hold.
+const longestReason = 512
 
-func (s *subject) status() faults.Status {
+var (
+	errNoLayer    = errors.New("the running pod has no file layer: replace the pod, or use the StorageClass faultcsi-fuse")
+	errStaleLayer = errors.New("the running pod's file layer is stale: replace the pod")
+	errLostLayer  = fmt.Errorf("the volume's file layer was lost, and %w", faults.ErrAwaitingRemount)
+)
+
+// describe returns the status, and whether the rules in it are all in force.
+func (s *ruleSet) describe(f facts) (_ faults.Status, settled bool) {
+	now := s.engine.Clock.Now()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	source, setting := s.notes.strongest()
-	status := faults.Status{Text: setting.Text, Source: source, Node: s.engine.Store.Node, Rules: []faults.RuleStatus{}}
-	if s.invalid != nil {
-		status.Error = s.invalid.Error()
+	status := faults.Status{
+		Text: faults.Echo(s.resolution.Text), Source: s.resolution.Source, Node: f.node,
+		Rules: []faults.RuleStatus{}, Revisions: maps.Clone(s.Revisions),
+		// With no rule it matters to no one, and would only cause a write for each pod.
+		InUse: len(f.Targets) > 0 && len(s.Rules) > 0,
 	}
-	for _, r := range s.notes.Runs {
-		rule := faults.RuleStatus{Rule: r.Text, Fault: r.rule.Fault.Name, Fired: r.Fired, Removed: r.Removed}
-		if r.rule.Random() {
-			rule.Seed = new(r.Seed)
-		}
-		if r.striking() {
-			rule.Fired-- // Whoever waits for the count must find the damage made.
-		}
-		var reason error
-		if rule.State, reason = s.stateOf(r); reason != nil {
-			rule.Reason = reason.Error()
-		} else if rule.State == faults.Armed {
-			rule.Reason = r.rule.Fault.Note
-		}
-		if !r.Removed || r.hasLeftovers() {
-			status.Rules = append(status.Rules, rule)
+	if err := s.resolution.Err; err != nil {
+		status.Error = err.Error()
+		if s.resolution.ErrSource != status.Source {
+			status.Error = fmt.Sprintf("inherited from the %s: %v", s.resolution.ErrSource, err)
 		}
 	}
-	return status
+	layerErr := s.layerTroubleLocked(f)
+	if errors.Is(layerErr, faults.ErrAwaitingRemount) {
+		status.State, status.Reason = faults.AwaitingRemount, layerErr.Error()
+	}
+	for _, v := range s.verdicts {
+		described := faults.RuleStatus{Rule: v.String(), Fault: v.Fault.Name, State: faults.Refused, Reason: reason(v.refusal)}
+		if v.accepted != nil {
+			described = v.accepted.describe(f, now, layerErr)
+		}
+		if v.Source != status.Source {
+			described.Source = v.Source
+		}
+		status.Rules = append(status.Rules, described)
+	}
+	for _, r := range s.Rules {
+		if r.Removed && r.hasLeftovers() {
+			status.Rules = append(status.Rules, r.describe(f, now, layerErr))
+		}
+	}
+	return status, s.settled == s.generation
 }
 
-// striking reports whether a Damage has fired but is not in force yet.
-func (r *run) striking() bool {
-	return r.rule.Fault.Damage != nil && len(r.Marks) > 0 && !r.Marks[0].Applied
+// layerTroubleLocked says why file rules cannot reach the running pod.
+func (s *ruleSet) layerTroubleLocked(f facts) error {
+	switch {
+	case len(f.Targets) == 0 || f.Layer == LayerServing:
+		return nil
+	case f.Layer == NoLayer:
+		return errNoLayer
+	case slices.ContainsFunc(s.Rules, (*rule).brokeLayer):
+		return errStaleLayer // That rule's own state says how it heals.
+	}
+	return errLostLayer
 }
 
-// stateOf also gives the reason, if there is one. The caller holds the mutex.
-func (s *subject) stateOf(r *run) (faults.State, error) {
-	fault, inForce := r.rule.Fault, r.inForce(time.Now())
-	switch {
-	case errors.Is(r.obstacle, faults.ErrAwaitingRemount):
-		return faults.AwaitingRemount, r.obstacle
-	case !inForce && r.hasLeftovers():
-		return faults.Active, r.obstacle
-	case !inForce:
-		return faults.Done, nil
+func (r *rule) brokeLayer() bool {
+	return r.parsed.Fault.Needs.FileLayer && r.parsed.Fault.Damage != nil && r.hasLeftovers()
+}
+
+func (r *rule) describe(f facts, now time.Time, layerErr error) faults.RuleStatus {
+	described := faults.RuleStatus{Rule: r.Text, Fault: r.parsed.Fault.Name, Fired: r.confirmedFirings(), Removed: r.Removed}
+	if r.parsed.Random() {
+		described.Seed = new(r.Seed)
 	}
-	if err := s.refusal(r); err != nil {
-		return faults.Refused, err
+	state, why := r.state(f, now, layerErr)
+	described.State, described.Reason = state, reason(why)
+	if state == faults.Armed && why == nil {
+		described.Reason = cmp.Or(r.hint, r.parsed.Fault.Note)
 	}
-	if err := s.waitsFor(r); err != nil {
-		return faults.Pending, err
+	return described
+}
+
+// state turns a phase into what users are told, with the reason if there is one.
+func (r *rule) state(f facts, now time.Time, layerErr error) (faults.State, error) {
+	if !r.parsed.Fault.Needs.FileLayer || r.hasLeftovers() {
+		layerErr = nil
 	}
-	switch {
-	case fault.Damage == nil && r.Fired > 0, fault.Damage != nil && len(r.Marks) > 0 && !r.striking():
-		return faults.Active, r.obstacle
-	case r.obstacle != nil:
-		return faults.Pending, r.obstacle
+	switch current := r.phase(f, now); {
+	case r.hasLeftovers() && errors.Is(r.healErr, faults.ErrAwaitingRemount):
+		return faults.AwaitingRemount, r.healErr
+	case current == healing:
+		return faults.Active, r.healErr
+	case current == done:
+		return faults.Done, panicIn(r.strikeErr)
+	case current == excluded:
+		return faults.Pending, r.exclusion(f)
+	case errors.Is(layerErr, faults.ErrAwaitingRemount):
+		return faults.AwaitingRemount, layerErr
+	case layerErr != nil:
+		return faults.Pending, layerErr
+	case current == inForce:
+		return faults.Active, cmp.Or(r.strikeErr, r.healErr)
+	case r.strikeErr != nil:
+		return faults.Pending, r.strikeErr
 	}
 	return faults.Armed, nil
 }
 
-// waitsFor says what keeps a rule from having chances. The caller holds the mutex.
-func (s *subject) waitsFor(r *run) error {
-	claim := s.notes.Ref.Claim
-	if glob, set := r.rule.Value("pvc"); set && s.volume == nil {
-		claim = glob // A node-wide rule meets each claim in its calls.
+// confirmedFirings leaves out a strike that is under way, since whoever waits for
+// the count must then find its effect.
+func (r *rule) confirmedFirings() int64 {
+	fault := r.parsed.Fault
+	switch own := r.record(""); {
+	case fault.Damage != nil && own != nil && !own.Applied:
+		return r.Fired - 1
+	case fault.File != nil && fault.File.Finish != nil:
+		return max(r.Fired-int64(r.holding), 0)
 	}
-	if err := r.rule.CheckNames(claim, s.engine.Store.Node); err != nil {
-		return err
+	return r.Fired - r.unconfirmed
+}
+
+func reason(err error) string {
+	if err == nil {
+		return ""
 	}
-	return s.layerObstacle(r)
+	return fmt.Sprintf("%.*s", longestReason, err)
 }

@@ -1,16 +1,13 @@
 package node
 
 import (
-	"net/http"
-
 	csimetrics "github.com/kubernetes-csi/csi-lib-utils/metrics"
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/faultcsi/faultcsi/internal/listen"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
-// metrics are the standard CSI ones and two about faults. Their only label is
+// metrics are the standard CSI ones and a few of our own. Their only label is
 // the fault's name, so their number does not grow with the volumes.
 type metrics struct {
 	csimetrics.CSIMetricsManager
@@ -33,7 +30,9 @@ func newMetrics() *metrics {
 	return m
 }
 
-func (m *metrics) countFiring(fault *faults.Fault) { m.fired.WithLabelValues(fault.Name).Inc() }
+func (m *metrics) countFirings(fault *faults.Fault, times int64) {
+	m.fired.WithLabelValues(fault.Name).Add(float64(times))
+}
 
 // Describe implements prometheus.Collector.
 func (m *metrics) Describe(descriptions chan<- *prometheus.Desc) { descriptions <- m.active }
@@ -53,8 +52,12 @@ func (m *metrics) Collect(samples chan<- prometheus.Metric) {
 	}
 }
 
-func (m *metrics) handler() http.Handler {
+// gatherers completes the metrics with those that are read when they are asked for.
+func (m *metrics) gatherers(statuses func() []faults.Status, attached func() int) []prometheus.Gatherer {
+	m.statuses = statuses
 	own := prometheus.NewRegistry()
-	own.MustRegister(m, m.fired)
-	return listen.Monitor(m.GetRegistry(), own)
+	own.MustRegister(m, m.fired, prometheus.NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "faultcsi_volumes_attached", Help: "Volumes that are attached to this node.",
+	}, func() float64 { return float64(attached()) }))
+	return []prometheus.Gatherer{m.GetRegistry(), own}
 }

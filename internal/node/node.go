@@ -1,22 +1,19 @@
-// Package node puts together `faultcsi serve`: the store, the driver, the fault
-// engine and their listeners.
+// Package node puts together `faultcsi serve`: the storage, the driver, the engine
+// and their listeners. calls.go is the way of a CSI call through them.
 package node
 
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
-	"os"
 	"path/filepath"
-	"sync"
 
-	"github.com/container-storage-interface/spec/lib/go/csi"
-	"google.golang.org/grpc"
 	"k8s.io/client-go/rest"
+	"k8s.io/utils/clock"
 
 	"github.com/faultcsi/faultcsi/internal/cluster/kube"
 	"github.com/faultcsi/faultcsi/internal/engine"
+	"github.com/faultcsi/faultcsi/internal/layers"
 	"github.com/faultcsi/faultcsi/internal/listen"
 	"github.com/faultcsi/faultcsi/internal/storage"
 	"github.com/faultcsi/faultcsi/internal/trace"
@@ -27,6 +24,9 @@ import (
 type Config struct {
 	storage.Config
 	Endpoint string
+	// LayersEndpoint is where to ask for a file layer's process. If it is empty, the
+	// driver starts them itself.
+	LayersEndpoint string
 	// Kubernetes is nil when the driver runs with no cluster.
 	Kubernetes *rest.Config
 	// RegistrationDir is where kubelet looks for plugins, or empty.
@@ -41,44 +41,35 @@ type Config struct {
 
 // Node is the driver of one node.
 type Node struct {
-	Store  *storage.Store
-	Engine *engine.Engine
+	Store *storage.Store
 
-	config    Config
-	socket    string
-	driver    *driver.Driver
-	metrics   *metrics
-	cluster   *kube.Cluster
-	registrar *kube.Registrar
-	history   *trace.Log
-
-	mu sync.Mutex
-	// started is false until the rules are loaded, which may turn parts off.
-	started, down, unregistered bool
-	server                      *grpc.Server
+	config  Config
+	driver  *driver.Driver
+	engine  *engine.Engine
+	layers  *layers.Manager
+	metrics *metrics
+	sockets *sockets
+	// cluster and history are nil when the driver runs with no cluster.
+	cluster *kube.Cluster
+	history *trace.Log
 }
 
 // New opens the data directory. The node does its background work until ctx ends.
 func New(ctx context.Context, config Config) (*Node, error) {
 	n := &Node{config: config}
-	var err error
-	if n.socket, err = listen.SocketPath(config.Endpoint); err != nil {
+	socket, err := listen.SocketPath(config.Endpoint)
+	if err != nil {
 		return nil, err
 	}
-	if err := storage.CheckKernel(); err != nil {
+	if err := n.openStorage(); err != nil {
 		return nil, err
-	}
-	if n.Store, err = storage.Open(config.Config); err != nil {
-		return nil, err
-	}
-	for id, err := range n.Store.Unreadable() {
-		slog.Error("skipping what cannot be read", "id", id, "error", err)
-	}
-	if err := n.Store.Reattach(); err != nil {
-		slog.Error("attaching devices again failed", "error", err)
 	}
 	n.driver, n.metrics = driver.New(n.Store), newMetrics()
-	engineConfig := engine.Config{Store: n.Store, Host: host{n}, Perform: n.perform, OnFire: n.metrics.countFiring}
+	n.sockets = &sockets{path: socket, newServer: n.newServer}
+	if config.RegistrationDir != "" {
+		n.sockets.registrar = kube.NewRegistrar(config.RegistrationDir, socket)
+	}
+	var cluster engine.Cluster = engine.NoCluster{}
 	if config.Kubernetes != nil {
 		if n.cluster, err = kube.New(config.Kubernetes, config.Node); err != nil {
 			return nil, err
@@ -86,16 +77,36 @@ func New(ctx context.Context, config Config) (*Node, error) {
 		if n.history, err = trace.Open(filepath.Join(n.Store.Dir, "trace")); err != nil {
 			return nil, err
 		}
-		engineConfig.Cluster = n.cluster
-		n.driver.NodeTopology = n.cluster.Topology
+		cluster, n.driver.NodeTopology = n.cluster, n.cluster.Topology
 	}
-	if config.RegistrationDir != "" {
-		n.registrar = kube.NewRegistrar(config.RegistrationDir, n.socket)
-	}
-	n.Engine = engine.New(ctx, engineConfig)
-	n.metrics.statuses = n.Engine.Statuses
-	n.Engine.Start()
+	n.engine = engine.New(ctx, engine.Config{
+		Storage: engineStorage{n}, Driver: engineDriver{n}, Node: host{n}, NodeState: newNodeState(n.Store),
+		Cluster: cluster, Clock: clock.RealClock{}, OnFire: n.metrics.countFirings,
+	})
+	n.engine.Start()
 	return n, nil
+}
+
+func (n *Node) openStorage() error {
+	if err := storage.CheckKernel(); err != nil {
+		return err
+	}
+	dir, err := filepath.Abs(n.config.Dir)
+	if err != nil {
+		return err
+	}
+	n.layers = layers.NewManager(layers.Config{Dir: dir, Endpoint: n.config.LayersEndpoint})
+	n.config.Layers = n.layers
+	if n.Store, err = storage.Open(n.config.Config); err != nil {
+		return err
+	}
+	for id, err := range n.Store.Unreadable() {
+		slog.Error("skipping what cannot be read", "id", id, "error", err)
+	}
+	if err := n.Store.Reattach(); err != nil {
+		slog.Error("attaching devices again failed", "error", err)
+	}
+	return nil
 }
 
 // Run serves until ctx ends. It does not wait for calls in progress, since the
@@ -103,71 +114,39 @@ func New(ctx context.Context, config Config) (*Node, error) {
 func (n *Node) Run(ctx context.Context) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	if err := n.switchParts(func() { n.started = true }); err != nil {
+	if err := n.sockets.setRunning(true); err != nil {
 		return err
 	}
 	if n.cluster != nil {
-		go func() { fail(n.cluster.Run(ctx, n.Engine.Observe)) }()
+		go func() { fail(n.cluster.Run(ctx, n.engine.Observe)) }()
 		go func() { fail(listen.HTTP(n.config.TraceAddress, n.history)) }()
 	}
 	if n.config.HTTPAddress != "" {
-		go func() { fail(listen.HTTP(n.config.HTTPAddress, n.metrics.handler())) }()
+		monitor := listen.Monitor(n.checkHealth, n.metrics.gatherers(n.engine.Statuses, host{n}.AttachedVolumes)...)
+		go func() { fail(listen.HTTP(n.config.HTTPAddress, monitor)) }()
 	}
 	if n.config.PeerAddress != "" {
 		go func() { fail(n.servePeerPort(ctx)) }()
 	}
-	slog.Info("serving", "endpoint", n.socket, "node", n.config.Node, "volumes", len(n.Store.All()))
+	slog.Info("serving", "endpoint", n.sockets.path, "node", n.config.Node, "volumes", len(n.Store.All()))
 	<-ctx.Done()
 	if err := context.Cause(ctx); !errors.Is(err, context.Canceled) {
 		return err
 	}
-	return n.switchParts(func() { n.started = false })
+	return n.sockets.setRunning(false)
 }
 
-// switchParts makes a change, and then starts or stops the socket and the
-// registration to match.
-func (n *Node) switchParts(change func()) error {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	change()
-	switch serving := n.started && !n.down; {
-	case serving && n.server == nil:
-		listener, err := listen.Socket(n.socket)
-		if err != nil {
-			return fmt.Errorf("listening on the endpoint: %w", err)
-		}
-		n.server = n.NewServer(nil, nil)
-		csi.RegisterNodeServer(n.server, n.driver)
-		go n.server.Serve(listener) //nolint:errcheck // It ends when stopped.
-	case !serving && n.server != nil:
-		n.server.Stop()
-		n.server = nil
-	}
-	if n.registrar == nil {
+// checkHealth fails, or hangs, if a restart could help: when a lock that all calls
+// share is stuck, or kubelet cannot reach the socket. What a rule does on purpose,
+// and trouble with one volume, do not count.
+func (n *Node) checkHealth(ctx context.Context) error {
+	n.Store.All()
+	n.engine.Ping()
+	if !n.sockets.serving() {
 		return nil
 	}
-	return n.registrar.Set(n.started && !n.unregistered)
+	return listen.Probe(n.sockets.path)(ctx)
 }
 
-// host is the node as node-wide faults see it.
-type host struct{ *Node }
-
-func (h host) Name() string             { return h.config.Node }
-func (h host) AttachedVolumes() int     { return len(h.Store.AttachedVolumes()) }
-func (h host) SetServing(on bool) error { return h.switchParts(func() { h.down = !on }) }
-
-// SetRegistered returns once a withdrawal is in force, so that the status is true.
-func (h host) SetRegistered(on bool) error {
-	var started bool
-	err := h.switchParts(func() { h.unregistered, started = !on, h.started })
-	if err == nil && !on && started && h.cluster != nil {
-		h.cluster.AwaitUnregistered()
-	}
-	return err
-}
-
-// Crash exits with the status that a Go program has after a panic.
-func (host) Crash() {
-	slog.Warn("exiting, as a rule on the Node asks")
-	os.Exit(2)
-}
+// volumeChanged tells the engine that a peer's call has added, changed or removed a volume.
+func (n *Node) volumeChanged(id storage.ID) { n.engine.Sync(engine.VolumeID(id)) }

@@ -1,9 +1,9 @@
 // Package driver is faultcsi's CSI services. Each handler checks its request
 // and calls the volume layer; none knows a fault by name.
 //
-// The handlers expect three things of the server's interceptors: that a request
-// has passed Check, that a call which changes a volume holds that volume's lock,
-// and that errors pass through Status.
+// The handlers expect three things of their caller, which is internal/node: that a
+// request has passed Check, that a call which changes a volume holds that volume's
+// lock, and that errors pass through Status.
 package driver
 
 import (

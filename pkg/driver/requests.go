@@ -16,31 +16,12 @@ import (
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
-// required lists, for each request, the fields that must be set.
-var required = map[protoreflect.Name][]protoreflect.Name{
-	"CreateVolumeRequest":               {"name", "volume_capabilities"},
-	"DeleteVolumeRequest":               {"volume_id"},
-	"ControllerPublishVolumeRequest":    {"volume_id", "node_id", "volume_capability"},
-	"ControllerUnpublishVolumeRequest":  {"volume_id"},
-	"ControllerExpandVolumeRequest":     {"volume_id", "capacity_range"},
-	"ControllerModifyVolumeRequest":     {"volume_id"},
-	"ControllerGetVolumeRequest":        {"volume_id"},
-	"ControllerGetVolumeHealthRequest":  {"volume_id"},
-	"ControllerGetNodeInfoRequest":      {"node_id"},
-	"ValidateVolumeCapabilitiesRequest": {"volume_id", "volume_capabilities"},
-	"CreateSnapshotRequest":             {"name", "source_volume_id"},
-	"DeleteSnapshotRequest":             {"snapshot_id"},
-	"GetSnapshotRequest":                {"snapshot_id"},
-	"CreateVolumeGroupSnapshotRequest":  {"name", "source_volume_ids"},
-	"DeleteVolumeGroupSnapshotRequest":  {"group_snapshot_id"},
-	"GetVolumeGroupSnapshotRequest":     {"group_snapshot_id"},
-	"NodeStageVolumeRequest":            {"volume_id", "staging_target_path", "volume_capability"},
-	"NodeUnstageVolumeRequest":          {"volume_id", "staging_target_path"},
-	"NodePublishVolumeRequest":          {"volume_id", "target_path", "volume_capability"},
-	"NodeUnpublishVolumeRequest":        {"volume_id", "target_path"},
-	"NodeExpandVolumeRequest":           {"volume_id", "volume_path"},
-	"NodeGetVolumeStatsRequest":         {"volume_id", "volume_path"},
-	"NodeGetVolumeHealthRequest":        {"volume_id"},
+// required lists the fields that a request must set.
+func required(request proto.Message) []protoreflect.Name {
+	if _, ofNode := request.(*csi.ControllerGetNodeInfoRequest); ofNode {
+		return []protoreflect.Name{"node_id"} // It names no volume, so the table of calls does not have it.
+	}
+	return faults.RPCOf(request).Facts().Required
 }
 
 // longestName is the CSI spec's limit.
@@ -55,7 +36,7 @@ func Check(request proto.Message) error {
 			message.Set(field, protoreflect.ValueOfString(filepath.Clean(message.Get(field).String())))
 		}
 	}
-	for _, name := range required[message.Descriptor().Name()] {
+	for _, name := range required(request) {
 		field := message.Descriptor().Fields().ByName(name)
 		switch {
 		case !message.Has(field):

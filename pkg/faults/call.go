@@ -10,12 +10,7 @@ import (
 )
 
 // Target returns the path that a publish or an unpublish names.
-func (c *Call) Target() string {
-	if r, ok := c.Request.(interface{ GetTargetPath() string }); ok {
-		return r.GetTargetPath()
-	}
-	return ""
-}
+func (c *Call) Target() string { return PathOf(c.Request) }
 
 // skip answers OK without doing the work.
 func (c *Call) skip() (proto.Message, error) {

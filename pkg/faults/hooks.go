@@ -58,7 +58,7 @@ type Call struct {
 	// Work passes the call on to the rules that follow, and then the driver.
 	// It is set in Strike and Also.
 	Work func(context.Context) (proto.Message, error)
-	// NoEffect is for a Strike to set when it came to nothing, as when the work
+	// NoEffect is for a Strike or an Edit to set when it came to nothing, as when the work
 	// that it meant to spoil failed by itself. The rule has then not fired.
 	NoEffect bool
 }

@@ -46,35 +46,11 @@ var nameGlobKind = kind[string]{
 	format:      textKind.format,
 }
 
-// pathGlobKind matches paths inside a volume.
-var pathGlobKind = kind[string]{
-	placeholder: "GLOB",
-	parse: func(text string) (string, error) {
-		if slices.Contains(strings.Split(text, "/"), "..") {
-			return "", errors.New("a path is relative to the volume's root and cannot hold .. as a step")
-		}
-		return parseGlob(text)
-	},
-	format: textKind.format,
-}
-
 func parseGlob(text string) (string, error) {
 	if _, err := path.Match(text, ""); err != nil || text == "" {
 		return "", errors.New("not a glob such as data-*")
 	}
 	return text, nil
-}
-
-// matchPath matches a path relative to the volume's root. A glob with no slash
-// matches a name at any depth.
-func matchPath(glob, relative string) bool {
-	if strings.Contains(glob, "/") {
-		glob, relative = path.Join("/", glob), path.Join("/", relative)
-	} else {
-		relative = path.Base(relative)
-	}
-	matched, _ := path.Match(glob, relative)
-	return matched
 }
 
 func countKind(least int64) kind[int64] {

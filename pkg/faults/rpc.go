@@ -229,3 +229,24 @@ func (r RPC) NewRequest() proto.Message { return r.Facts().request.ProtoReflect(
 
 // NewResponse returns an empty response of the call's type.
 func (r RPC) NewResponse() proto.Message { return r.Facts().response.ProtoReflect().New().Interface() }
+
+// PathOf returns the path on the node that a request is about, if it names one.
+func PathOf(request proto.Message) string {
+	switch r := request.(type) {
+	case interface{ GetTargetPath() string }:
+		return r.GetTargetPath()
+	case interface{ GetVolumePath() string }:
+		return r.GetVolumePath()
+	case interface{ GetStagingTargetPath() string }:
+		return r.GetStagingTargetPath()
+	}
+	return ""
+}
+
+// UnmountRequest returns the request that tears down StepStage or StepPublish at a path.
+func UnmountRequest(mount Step, volumeID, path string) proto.Message {
+	if mount == StepStage {
+		return &csi.NodeUnstageVolumeRequest{VolumeId: volumeID, StagingTargetPath: path}
+	}
+	return &csi.NodeUnpublishVolumeRequest{VolumeId: volumeID, TargetPath: path}
+}

@@ -73,8 +73,10 @@ func rewriteUsage(c *Call, response proto.Message) {
 	} else if len(lies) == 0 {
 		lies[csi.VolumeUsage_BYTES] = amount{percent: 99, isPercent: true}
 	}
+	c.NoEffect = true // Unless the answer has such a figure: a raw block volume has no inodes.
 	for _, usage := range response.(*csi.NodeGetVolumeStatsResponse).GetUsage() {
 		if lie, ok := lies[usage.GetUnit()]; ok {
+			c.NoEffect = false
 			usage.Used = lie.outOf(usage.GetTotal())
 			usage.Available = max(usage.GetTotal()-usage.GetUsed(), 0)
 		}
@@ -86,10 +88,20 @@ func reportTrouble(c *Call, response proto.Message) {
 	switch r := response.(type) {
 	case *csi.NodeGetVolumeStatsResponse:
 		condition.Set(r, true, message)
-	case interface{ GetVolumeHealth() *csi.VolumeHealth }:
-		health := r.GetVolumeHealth()
-		health.HealthStatuses = append(health.HealthStatuses, &csi.VolumeHealth_VolumeHealthEntry{
+	case *csi.NodeGetVolumeHealthResponse:
+		r.VolumeHealth = degraded(c, r.GetVolumeHealth(), message)
+	case *csi.ControllerGetVolumeHealthResponse:
+		r.VolumeHealth = degraded(c, r.GetVolumeHealth(), message)
+	}
+}
+
+// degraded adds an entry to a volume's health, which is nil if another rule has
+// answered in place of the driver.
+func degraded(c *Call, health *csi.VolumeHealth, message string) *csi.VolumeHealth {
+	return &csi.VolumeHealth{
+		VolumeId: c.Request.(interface{ GetVolumeId() string }).GetVolumeId(),
+		HealthStatuses: append(health.GetHealthStatuses(), &csi.VolumeHealth_VolumeHealthEntry{
 			Status: csi.VolumeHealthErrorType_DEGRADED, Reason: "VolumeDegraded", Message: message,
-		})
+		}),
 	}
 }

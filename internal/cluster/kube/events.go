@@ -12,7 +12,7 @@ import (
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
-// Warn implements engine.Cluster.
+// Warn records a Warning event on a volume's claim.
 func (c *Cluster) Warn(ref engine.Ref, reason, message string) {
 	c.reports.events.Event(&corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{
 		Namespace: ref.Namespace, Name: ref.Claim, UID: types.UID(ref.UID),
@@ -24,6 +24,9 @@ func (c *Cluster) Warn(ref engine.Ref, reason, message string) {
 func announce(events record.EventRecorder, on object, before, now faults.Status) {
 	if now.Error != "" && (now.Error != before.Error || now.Text != before.Text) {
 		events.Eventf(on, corev1.EventTypeWarning, "InvalidRules", "Invalid %s on the %s: %s", faults.RulesKey, now.Source, now.Error)
+	}
+	if now.State == faults.AwaitingRemount && before.State != now.State {
+		events.Event(on, corev1.EventTypeWarning, "FaultAwaitingRemount", now.Reason)
 	}
 	find := func(in faults.Status, rule faults.RuleStatus) faults.RuleStatus {
 		if i := slices.IndexFunc(in.Rules, func(r faults.RuleStatus) bool { return r.Rule == rule.Rule }); i >= 0 {
@@ -50,7 +53,6 @@ func announce(events record.EventRecorder, on object, before, now faults.Status)
 			events.Eventf(on, corev1.EventTypeNormal, "FaultAwaitingRemount", "Heals when the pod is replaced: %s", rule.Rule)
 		case faults.Done:
 			events.Eventf(on, corev1.EventTypeNormal, "FaultHealed", "Healed: %s", rule.Rule)
-		case faults.Active:
 		}
 	}
 	for _, rule := range before.Rules {

@@ -24,7 +24,7 @@ type volumeObjects struct {
 }
 
 func (v volumeObjects) FindEndpoints(ctx context.Context, name string) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 	defer cancel()
 	_, err := v.client.Endpoints(v.ref.Namespace).Get(ctx, name, metav1.GetOptions{})
 	return err
@@ -39,7 +39,7 @@ func (v volumeObjects) UnmarkFailed(ctx context.Context) error {
 }
 
 func (v volumeObjects) movePhase(ctx context.Context, from, to corev1.PersistentVolumePhase, message string) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 	defer cancel()
 	volumes := v.client.PersistentVolumes()
 	pv, err := volumes.Get(ctx, v.ref.PersistentVolume, metav1.GetOptions{})

@@ -6,7 +6,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"strconv"
+	"slices"
 	"sync"
 	"time"
 
@@ -25,9 +25,9 @@ import (
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
-// patience is how long a CSI call waits for the API server before it goes on
+// apiTimeout is how long a CSI call waits for the API server before it goes on
 // with the last known rules.
-const patience = 2 * time.Second
+const apiTimeout = 2 * time.Second
 
 // object is one of the four kinds of Kubernetes object that carry rules.
 type object interface {
@@ -38,6 +38,7 @@ type object interface {
 // resource is a kind of object, and the driver's watch on it.
 type resource struct {
 	name     string
+	source   faults.Source
 	informer cache.SharedInformer
 }
 
@@ -66,16 +67,16 @@ func New(config *rest.Config, node string) (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	watch := func(name string, example object, selector fields.Selector) resource {
-		source := cache.NewListWatchFromClient(client.RESTClient(), name, metav1.NamespaceAll, selector)
-		return resource{name, cache.NewSharedInformer(source, example, 0)}
+	watch := func(name string, source faults.Source, example object, selector fields.Selector) resource {
+		objects := cache.NewListWatchFromClient(client.RESTClient(), name, metav1.NamespaceAll, selector)
+		return resource{name, source, cache.NewSharedInformer(objects, example, 0)}
 	}
 	c := &Cluster{
 		client: client, csiNodes: storage.CSINodes(), node: node,
-		volumes:    watch("persistentvolumes", &corev1.PersistentVolume{}, fields.Everything()),
-		claims:     watch("persistentvolumeclaims", &corev1.PersistentVolumeClaim{}, fields.Everything()),
-		namespaces: watch("namespaces", &corev1.Namespace{}, fields.Everything()),
-		nodes:      watch("nodes", &corev1.Node{}, fields.OneTermEqualSelector("metadata.name", node)),
+		volumes:    watch("persistentvolumes", faults.FromVolume, &corev1.PersistentVolume{}, fields.Everything()),
+		claims:     watch("persistentvolumeclaims", faults.FromClaim, &corev1.PersistentVolumeClaim{}, fields.Everything()),
+		namespaces: watch("namespaces", faults.FromNamespace, &corev1.Namespace{}, fields.Everything()),
+		nodes:      watch("nodes", faults.FromNode, &corev1.Node{}, fields.OneTermEqualSelector("metadata.name", node)),
 	}
 	c.reports = newReporter(c)
 	return c, nil
@@ -84,16 +85,23 @@ func New(config *rest.Config, node string) (*Cluster, error) {
 // Run passes every change to observe, and writes reports, until ctx ends.
 func (c *Cluster) Run(ctx context.Context, observe func(engine.Observation)) error {
 	changed := func(item any) {
-		if tombstone, ok := item.(cache.DeletedFinalStateUnknown); ok {
-			item = tombstone.Obj
-		}
 		if o, ok := item.(object); ok {
 			observe(observationOf(o))
 		}
 	}
+	deleted := func(item any) {
+		if tombstone, ok := item.(cache.DeletedFinalStateUnknown); ok {
+			item = tombstone.Obj
+		}
+		if o, ok := item.(object); ok {
+			last := observationOf(o)
+			last.Gone = true
+			observe(last)
+		}
+	}
 	for _, r := range []resource{c.volumes, c.claims, c.namespaces, c.nodes} {
 		_, err := r.informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
-			AddFunc: changed, UpdateFunc: func(_, item any) { changed(item) }, DeleteFunc: changed,
+			AddFunc: changed, UpdateFunc: func(_, item any) { changed(item) }, DeleteFunc: deleted,
 		})
 		if err = errors.Join(err, r.informer.SetTransform(dropManagedFields)); err != nil {
 			return err
@@ -117,38 +125,40 @@ func dropManagedFields(item any) (any, error) {
 
 // Fetch implements engine.Cluster.
 func (c *Cluster) Fetch(ctx context.Context, ref engine.Ref) []engine.Observation {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 	defer cancel()
-	var found [4]object
+	kinds := []resource{c.volumes, c.claims, c.namespaces, c.nodes}
+	names := []cache.ObjectName{
+		{Name: ref.PersistentVolume}, {Namespace: ref.Namespace, Name: ref.Claim}, {Name: ref.Namespace}, {Name: c.node},
+	}
+	found := make([][]engine.Observation, len(kinds))
 	var reads sync.WaitGroup
-	reads.Go(func() { found[0] = c.read(ctx, c.volumes, "", ref.PersistentVolume) })
-	reads.Go(func() { found[1] = c.read(ctx, c.claims, ref.Namespace, ref.Claim) })
-	reads.Go(func() { found[2] = c.read(ctx, c.namespaces, "", ref.Namespace) })
-	found[3] = c.read(ctx, c.nodes, "", c.node)
-	reads.Wait()
-	var observations []engine.Observation
-	for _, o := range found {
-		if o != nil {
-			observations = append(observations, observationOf(o))
+	for i, kind := range kinds {
+		if names[i].Name != "" {
+			reads.Go(func() { found[i] = c.read(ctx, kind, names[i], ref) })
 		}
 	}
-	return observations
+	reads.Wait()
+	return slices.Concat(found...)
 }
 
-// read returns nil for an object that does not exist.
-func (c *Cluster) read(ctx context.Context, r resource, namespace, name string) object {
-	if name == "" {
+// read returns one observation, or none if nothing is known of the object.
+func (c *Cluster) read(ctx context.Context, r resource, name cache.ObjectName, ref engine.Ref) []engine.Observation {
+	fresh, err := c.client.RESTClient().Get().NamespaceIfScoped(name.Namespace, name.Namespace != "").
+		Resource(r.name).Name(name.Name).Do(ctx).Get()
+	o, _ := fresh.(object)
+	replaced := err == nil && r.source == faults.FromClaim && o != nil && string(o.GetUID()) != ref.UID
+	if apierrors.IsNotFound(err) || replaced {
+		return []engine.Observation{{Source: r.source, Ref: ref, Gone: true}}
+	}
+	if err != nil {
+		slog.Warn("going on with the last known rules", "resource", r.name, "name", name, "error", err)
+		o = r.cached(name.Namespace, name.Name)
+	}
+	if o == nil {
 		return nil
 	}
-	fresh, err := c.client.RESTClient().Get().NamespaceIfScoped(namespace, namespace != "").Resource(r.name).Name(name).Do(ctx).Get()
-	if o, ok := fresh.(object); ok && err == nil {
-		return o
-	}
-	if apierrors.IsNotFound(err) {
-		return nil
-	}
-	slog.Warn("going on with the last known rules", "resource", r.name, "name", name, "error", err)
-	return r.cached(namespace, name)
+	return []engine.Observation{observationOf(o)}
 }
 
 func (r resource) cached(namespace, name string) object {
@@ -158,14 +168,15 @@ func (r resource) cached(namespace, name string) object {
 }
 
 func observationOf(o object) engine.Observation {
-	// The API server's resource versions are numbers that only grow.
-	version, _ := strconv.ParseUint(o.GetResourceVersion(), 10, 64)
-	observation := engine.Observation{Version: version, Setting: settingOf(o.GetAnnotations())}
+	observation := engine.Observation{Version: o.GetResourceVersion(), Revision: o.GetAnnotations()[faults.RevisionKey]}
+	if setting, set := faults.SettingIn(o.GetAnnotations()); set {
+		observation.Setting = &setting
+	}
 	switch o := o.(type) {
 	case *corev1.PersistentVolume:
 		observation.Source, observation.Ref.PersistentVolume = faults.FromVolume, o.Name
 		if csi := o.Spec.CSI; csi != nil && csi.Driver == faults.DriverName {
-			observation.Volume = storage.ParseID(csi.VolumeHandle)
+			observation.Volume = engine.VolumeID(storage.ParseID(csi.VolumeHandle))
 		}
 		if claim := o.Spec.ClaimRef; claim != nil {
 			observation.Ref = engine.Ref{PersistentVolume: o.Name, Namespace: claim.Namespace, Claim: claim.Name, UID: string(claim.UID)}
@@ -178,14 +189,4 @@ func observationOf(o object) engine.Observation {
 		observation.Source = faults.FromNode
 	}
 	return observation
-}
-
-func settingOf(annotations map[string]string) *engine.Setting {
-	switch text, set, badKey := faults.RulesIn(annotations); {
-	case badKey != nil:
-		return &engine.Setting{Text: text, BadKey: badKey.Error()}
-	case set:
-		return &engine.Setting{Text: text}
-	}
-	return nil
 }

@@ -19,7 +19,7 @@ import (
 )
 
 func withRules(name, rules string) metav1.ObjectMeta {
-	return metav1.ObjectMeta{Name: name, Annotations: map[string]string{faults.RulesKey: rules}}
+	return metav1.ObjectMeta{Name: name, ResourceVersion: "1", Annotations: map[string]string{faults.RulesKey: rules}}
 }
 
 // slowAPI answers each read after a delay, with an object whose rules are "new".
@@ -44,9 +44,9 @@ func (delay slowAPI) RoundTrip(request *http.Request) (*http.Response, error) {
 // The clock is synctest's, so the times are exact on any machine.
 func TestACallWaitsForASlowAPIServerAndThenTakesTheLastKnownRules(t *testing.T) {
 	for delay, want := range map[time.Duration][]string{
-		patience - time.Millisecond: {"new", "new", "new", "new"},
-		patience + time.Millisecond: {"known"},
-		time.Hour:                   {"known"},
+		apiTimeout - time.Millisecond: {"new", "new", "new", "new"},
+		apiTimeout + time.Millisecond: {"known"},
+		time.Hour:                     {"known"},
 	} {
 		cluster, err := New(&rest.Config{Host: "api.invalid", Transport: slowAPI(delay)}, "node1")
 		if err != nil {
@@ -61,7 +61,7 @@ func TestACallWaitsForASlowAPIServerAndThenTakesTheLastKnownRules(t *testing.T) 
 			for _, observation := range cluster.Fetch(t.Context(), engine.Ref{PersistentVolume: "pv", Namespace: "test", Claim: "data"}) {
 				got = append(got, observation.Setting.Text)
 			}
-			if took := time.Since(start); !slices.Equal(got, want) || took != min(delay, patience) {
+			if took := time.Since(start); !slices.Equal(got, want) || took != min(delay, apiTimeout) {
 				t.Errorf("with answers after %s, the rules were %q after %s; want %q", delay, got, took, want)
 			}
 		})

@@ -2,18 +2,20 @@ package kube
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"path/filepath"
 	"sync"
 	"time"
 
 	"google.golang.org/grpc"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/wait"
 	registration "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
 
 	"github.com/faultcsi/faultcsi/internal/listen"
 	"github.com/faultcsi/faultcsi/internal/names"
+	"github.com/faultcsi/faultcsi/internal/poll"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
@@ -63,9 +65,17 @@ func (r *Registrar) reset(registered bool) error {
 // AwaitUnregistered waits until kubelet, which looks once a second, has seen that
 // the driver has withdrawn. It gives up on a kubelet or API server that is away.
 func (c *Cluster) AwaitUnregistered() {
-	err := wait.PollUntilContextTimeout(context.Background(), 50*time.Millisecond, 5*patience, true, func(ctx context.Context) (bool, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), 5*apiTimeout)
+	defer cancel()
+	err := poll.Until(ctx, "kubelet to drop the driver", func() error {
 		node, err := c.csiNodes.Get(ctx, c.node, metav1.GetOptions{})
-		return err == nil && !names.HasDriver(node), err
+		if err == nil && names.HasDriver(node) {
+			return errors.New("its CSINode still lists it")
+		}
+		if apierrors.IsNotFound(err) {
+			return nil
+		}
+		return err
 	})
 	if err != nil {
 		slog.Warn("kubelet may still have the driver registered", "error", err)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
@@ -17,7 +18,6 @@ import (
 	"k8s.io/client-go/util/workqueue"
 
 	"github.com/faultcsi/faultcsi/internal/engine"
-	"github.com/faultcsi/faultcsi/internal/storage"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
@@ -30,18 +30,22 @@ const (
 	writers    = 8
 )
 
+// reportKey says what a status is about: a volume or, as the zero value, the node.
+type reportKey struct{ volume engine.VolumeID }
+
 // reporter writes statuses, each at most once in a writeInterval.
 type reporter struct {
 	cluster *Cluster
-	queue   workqueue.TypedDelayingInterface[storage.ID]
+	queue   workqueue.TypedDelayingInterface[reportKey]
 	events  record.EventRecorder
 
 	mu      sync.Mutex
-	pending map[storage.ID]func() (engine.Report, bool)
-	// resting holds the volumes whose last write was too recent for another.
-	resting map[storage.ID]bool
-	// inline holds the last status of the volumes that have no object to bear one.
-	inline map[storage.ID]faults.Status
+	pending map[reportKey]engine.Latest
+	// resting holds those whose last write was too recent for another.
+	resting map[reportKey]bool
+	// announced holds the last status of those that only events can tell of: an inline
+	// volume has no object to bear one, and an object may have no room left for it.
+	announced map[reportKey]faults.Status
 }
 
 func newReporter(c *Cluster) *reporter {
@@ -50,14 +54,20 @@ func newReporter(c *Cluster) *reporter {
 	broadcaster.StartRecordingToSink(&corev1client.EventSinkImpl{Interface: c.client.Events("")})
 	return &reporter{
 		events:  broadcaster.NewRecorder(scheme.Scheme, corev1.EventSource{Component: faults.DriverName, Host: c.node}),
-		cluster: c, queue: workqueue.NewTypedDelayingQueue[storage.ID](),
-		pending: map[storage.ID]func() (engine.Report, bool){}, resting: map[storage.ID]bool{}, inline: map[storage.ID]faults.Status{},
+		cluster: c, queue: workqueue.NewTypedDelayingQueue[reportKey](),
+		pending: map[reportKey]engine.Latest{}, resting: map[reportKey]bool{}, announced: map[reportKey]faults.Status{},
 	}
 }
 
-// Report implements engine.Cluster.
-func (c *Cluster) Report(id storage.ID, latest func() (engine.Report, bool)) {
-	r := c.reports
+// ReportVolume implements engine.Cluster.
+func (c *Cluster) ReportVolume(id engine.VolumeID, latest engine.Latest) {
+	c.reports.request(reportKey{id}, latest)
+}
+
+// ReportNode implements engine.Cluster.
+func (c *Cluster) ReportNode(latest engine.Latest) { c.reports.request(reportKey{}, latest) }
+
+func (r *reporter) request(id reportKey, latest engine.Latest) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.pending[id] = latest
@@ -80,7 +90,7 @@ func (r *reporter) run(ctx context.Context) {
 	workers.Wait()
 }
 
-func (r *reporter) process(ctx context.Context, id storage.ID) {
+func (r *reporter) process(ctx context.Context, id reportKey) {
 	r.mu.Lock()
 	latest := r.pending[id]
 	if latest == nil || r.resting[id] {
@@ -90,12 +100,18 @@ func (r *reporter) process(ctx context.Context, id storage.ID) {
 	delete(r.pending, id)
 	r.mu.Unlock()
 
-	report, exists := latest()
-	if report.Ref.Pod != "" {
-		r.announceInline(id, report, exists)
+	report, ready := latest()
+	if !ready {
 		return
 	}
-	if !exists {
+	if ref := report.Ref; ref.Pod != "" {
+		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: ref.Namespace, Name: ref.Pod, UID: types.UID(ref.UID)}}
+		announce(r.events, pod, r.swapAnnounced(id, faults.Status{}, &report.Status), report.Status)
+	}
+	if report.Gone {
+		r.swapAnnounced(id, faults.Status{}, nil)
+	}
+	if report.Gone || report.Ref.Pod != "" {
 		return
 	}
 	tried, err := r.write(ctx, id, report)
@@ -105,7 +121,7 @@ func (r *reporter) process(ctx context.Context, id storage.ID) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if err != nil && !apierrors.IsNotFound(err) {
-		slog.Warn("writing the status failed", "volume", id, "error", err)
+		slog.Warn("writing the status failed", "volume", id.volume, "error", err)
 		r.pending[id] = latest
 	}
 	r.resting[id] = true
@@ -119,9 +135,9 @@ func (r *reporter) process(ctx context.Context, id storage.ID) {
 
 // bearer returns the object that carries a status, or nil if there is none yet:
 // the engine asks again when one appears.
-func (r *reporter) bearer(id storage.ID, ref engine.Ref) (resource, object) {
+func (r *reporter) bearer(id reportKey, ref engine.Ref) (resource, object) {
 	c := r.cluster
-	if id == "" {
+	if id == (reportKey{}) {
 		return c.nodes, c.nodes.cached("", c.node)
 	}
 	if claim := c.claims.cached(ref.Namespace, ref.Claim); claim != nil && string(claim.GetUID()) == ref.UID {
@@ -134,7 +150,7 @@ func (r *reporter) bearer(id storage.ID, ref engine.Ref) (resource, object) {
 }
 
 // write reports whether the status needed writing.
-func (r *reporter) write(ctx context.Context, id storage.ID, report engine.Report) (tried bool, err error) {
+func (r *reporter) write(ctx context.Context, id reportKey, report engine.Report) (tried bool, err error) {
 	kind, bearer := r.bearer(id, report.Ref)
 	if bearer == nil {
 		return false, nil
@@ -144,38 +160,62 @@ func (r *reporter) write(ctx context.Context, id storage.ID, report engine.Repor
 	if err != nil {
 		return true, err
 	}
-	old, hasStatus := bearer.GetAnnotations()[faults.StatusKey]
-	inherited := status.Source == "" || status.Source == faults.FromNamespace || status.Source == faults.FromParameters
-	if old == string(text) || !hasStatus && inherited && len(status.Rules) == 0 && status.Error == "" {
+	old := bearer.GetAnnotations()[faults.StatusKey]
+	if old == string(text) || !wantsStatus(bearer, status) {
 		return false, nil
 	}
-	// The UID keeps the patch off a new object of the same name.
-	patch, err := json.Marshal(map[string]metav1.ObjectMeta{
-		"metadata": {UID: bearer.GetUID(), Annotations: map[string]string{faults.StatusKey: string(text)}},
-	})
-	if err != nil {
+	written, _ := faults.ParseStatus(old) // No status, or a spoilt one, is as good as empty.
+	switch err := r.patch(ctx, kind, bearer, string(text)); {
+	case apierrors.IsInvalid(err) || apierrors.IsRequestEntityTooLargeError(err):
+		// Trying again cannot help until the object changes, and the engine asks then.
+		r.events.Eventf(bearer, corev1.EventTypeWarning, "StatusNotWritten", "Cannot write %s: %v", faults.StatusKey, err)
+		announce(r.events, bearer, r.swapAnnounced(id, written, &status), status)
+	case err != nil:
 		return true, err
+	default:
+		announce(r.events, bearer, r.swapAnnounced(id, written, nil), status)
 	}
-	ctx, cancel := context.WithTimeout(ctx, 5*patience)
-	defer cancel()
-	namespace := bearer.GetNamespace()
-	if err := r.cluster.client.RESTClient().Patch(types.MergePatchType).NamespaceIfScoped(namespace, namespace != "").
-		Resource(kind.name).Name(bearer.GetName()).Body(patch).Do(ctx).Error(); err != nil {
-		return true, err
-	}
-	before, _ := faults.ParseStatus(old) // No status, or a spoilt one, is as good as empty.
-	announce(r.events, bearer, before, status)
 	return true, nil
 }
 
-func (r *reporter) announceInline(id storage.ID, report engine.Report, exists bool) {
-	r.mu.Lock()
-	before := r.inline[id]
-	if r.inline[id] = report.Status; !exists {
-		delete(r.inline, id)
+// wantsStatus is false for an object that no rule has ever had to do with, which
+// the driver leaves untouched.
+func wantsStatus(bearer object, status faults.Status) bool {
+	_, hasStatus := bearer.GetAnnotations()[faults.StatusKey]
+	inherited := status.Source == "" || status.Source == faults.FromNamespace || status.Source == faults.FromParameters
+	asked := slices.ContainsFunc([]faults.Source{faults.FromNode, faults.FromVolume, faults.FromClaim}, func(source faults.Source) bool {
+		return status.Revisions[source] != ""
+	})
+	return hasStatus || asked || !inherited || len(status.Rules) > 0 || status.Error != "" || status.State != ""
+}
+
+func (r *reporter) patch(ctx context.Context, kind resource, bearer object, status string) error {
+	// The UID keeps the patch off a new object of the same name.
+	patch, err := json.Marshal(map[string]metav1.ObjectMeta{
+		"metadata": {UID: bearer.GetUID(), Annotations: map[string]string{faults.StatusKey: status}},
+	})
+	if err != nil {
+		return err
 	}
-	r.mu.Unlock()
-	ref := report.Ref
-	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: ref.Namespace, Name: ref.Pod, UID: types.UID(ref.UID)}}
-	announce(r.events, pod, before, report.Status)
+	ctx, cancel := context.WithTimeout(ctx, 5*apiTimeout)
+	defer cancel()
+	namespace := bearer.GetNamespace()
+	return r.cluster.client.RESTClient().Patch(types.MergePatchType).NamespaceIfScoped(namespace, namespace != "").
+		Resource(kind.name).Name(bearer.GetName()).Body(patch).Do(ctx).Error()
+}
+
+// swapAnnounced returns the status that events have last told of, which is written
+// unless a later one could not be. It remembers next in its place, unless that is nil.
+func (r *reporter) swapAnnounced(id reportKey, written faults.Status, next *faults.Status) faults.Status {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	last, remembered := r.announced[id]
+	delete(r.announced, id)
+	if next != nil {
+		r.announced[id] = *next
+	}
+	if remembered {
+		return last
+	}
+	return written
 }

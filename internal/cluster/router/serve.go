@@ -53,7 +53,7 @@ func Serve(ctx context.Context, cluster *rest.Config, endpoint, httpAddress stri
 	go func() { fail(server.Serve(listener)) }()
 	go r.Sweep(ctx, sweepInterval)
 	if httpAddress != "" {
-		go func() { fail(listen.HTTP(httpAddress, listen.Monitor(recorder.GetRegistry()))) }()
+		go func() { fail(listen.HTTP(httpAddress, listen.Monitor(listen.Probe(path), recorder.GetRegistry()))) }()
 	}
 	slog.Info("routing", "endpoint", path)
 	<-ctx.Done()

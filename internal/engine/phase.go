@@ -1,0 +1,90 @@
+package engine
+
+import (
+	"time"
+
+	"github.com/faultcsi/faultcsi/pkg/faults"
+)
+
+// phase is where an accepted rule stands. It is worked out afresh from the rule, the
+// facts and the time, and so is right after any crash. docs/architecture.md has a diagram.
+type phase int
+
+const (
+	// excluded rules have a pvc= or node= that leaves this volume or node out.
+	excluded phase = iota
+	// armed rules wait for a chance.
+	armed
+	// striking rules have won a chance, and their Damage is being made.
+	striking
+	// inForce rules have had their effect. They may fire again, or keep what they did.
+	inForce
+	// healing rules have ended, and have leftovers to clear.
+	healing
+	// done rules have ended, and left nothing.
+	done
+)
+
+// live reports whether a rule in this phase may fire, or keep what it has done.
+func (p phase) live() bool { return p == armed || p == striking || p == inForce }
+
+// facts are all that a rule's phase and the plan depend on, besides the rules and the time.
+type facts struct {
+	// VolumeFacts are empty for the node.
+	VolumeFacts
+	node string
+	// claim is nil for the node, whose rules are compared with the claim of each call.
+	claim *string
+}
+
+// reached reports whether the volume is set up as far as a fault's Damage needs.
+func (f facts) reached(fault *faults.Fault) bool {
+	switch fault.Damage.While {
+	case faults.WhileStaged:
+		return f.StagedAt != ""
+	case faults.WhilePublished:
+		return len(f.Targets) > 0 && (!fault.Needs.FileLayer || f.Layer != NoLayer)
+	default:
+		return true
+	}
+}
+
+// exclusion says which of pvc= and node= keeps the rule from having chances.
+func (r *rule) exclusion(f facts) error {
+	if f.claim == nil {
+		return r.parsed.CheckNode(f.node)
+	}
+	return r.parsed.CheckNames(*f.claim, f.node)
+}
+
+func (r *rule) phase(f facts, now time.Time) phase {
+	ended, left := r.over(now) || r.usedUp(), r.exclusion(f) != nil
+	switch {
+	case (ended || left) && r.hasLeftovers():
+		return healing
+	case ended:
+		return done
+	case left:
+		return excluded
+	case r.parsed.Fault.Damage == nil && r.Fired > r.unconfirmed:
+		return inForce
+	case r.parsed.Fault.Damage == nil || r.record("") == nil:
+		return armed
+	case r.record("").Applied:
+		return inForce
+	}
+	return striking
+}
+
+// over reports whether the rule was removed or cured, or its for= has run out.
+func (r *rule) over(now time.Time) bool {
+	return r.Removed || r.Cured || r.parsed.Expired(r.Progress, now)
+}
+
+// usedUp reports whether times= has ended the rule. It has not while the last
+// strike goes on, nor for a fault whose point is what it leaves behind.
+func (r *rule) usedUp() bool {
+	calls := r.parsed.Fault.Call
+	lasting := (calls == nil || calls.Lasting) && r.hasLeftovers()
+	return r.parsed.Spent(r.Progress) && r.holding == 0 && r.running == 0 && !lasting
+}

@@ -1,0 +1,47 @@
+package node
+
+import (
+	"context"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/faultcsi/faultcsi/internal/listen"
+	"github.com/faultcsi/faultcsi/pkg/driver"
+)
+
+// newServer returns the server of the node's own CSI socket.
+func (n *Node) newServer() *grpc.Server {
+	server := grpc.NewServer(grpc.ChainUnaryInterceptor(listen.Recovery(), n.intercept))
+	csi.RegisterIdentityServer(server, n.driver)
+	csi.RegisterControllerServer(server, n.driver)
+	csi.RegisterGroupControllerServer(server, n.driver)
+	csi.RegisterNodeServer(server, n.driver)
+	return server
+}
+
+func (n *Node) intercept(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+	return n.Handle(ctx, driver.Call{Request: request.(proto.Message), Work: func(ctx context.Context) (proto.Message, error) {
+		response, err := handler(ctx, request)
+		message, _ := response.(proto.Message)
+		return message, err
+	}})
+}
+
+// Handle answers a CSI call from the node's socket or from a peer, whose servers both
+// recover from panics. Every call takes the same steps in the same
+// order: validate, observe, faults, and the driver's work.
+func (n *Node) Handle(ctx context.Context, call driver.Call) (response proto.Message, err error) {
+	err = driver.Check(call.Request)
+	volumes := n.volumesOf(call)
+	finish := n.observe(ctx, call.Request, volumes) // A call that is refused is in the trace too.
+
+	var fired []string
+	if err == nil {
+		response, fired, err = n.applyFaults(ctx, call, volumes)
+	}
+	err = driver.Status(err)
+	finish(fired, err)
+	return response, err
+}

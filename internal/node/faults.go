@@ -1,0 +1,96 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/faultcsi/faultcsi/internal/engine"
+	"github.com/faultcsi/faultcsi/internal/storage"
+	"github.com/faultcsi/faultcsi/pkg/driver"
+	"github.com/faultcsi/faultcsi/pkg/faults"
+)
+
+// applyFaults hands a valid call to the engine. The engine treats all calls alike,
+// so the few that carry rules in, or a status out, get that done here.
+func (n *Node) applyFaults(ctx context.Context, call driver.Call, volumes []storage.ID) (_ proto.Message, fired []string, err error) {
+	if faults.RPCOf(call.Request) == "" { // No rule can name it.
+		response, err := call.Work(ctx)
+		return response, nil, err
+	}
+	if err := n.reserve(call.Request); err != nil {
+		return nil, nil, err
+	}
+	struck := engine.Call{
+		Request: call.Request, Work: call.Work, Forwarded: call.Forwarded, BeforeLock: call.BeforeLock,
+		Volumes: convertIDs[engine.VolumeID](volumes), Copies: convertIDs[engine.VolumeID](clonedBy(call.Request)),
+		ForAnotherNode: n.isForAnotherNode(call.Request),
+	}
+	if modify, ok := call.Request.(*csi.ControllerModifyVolumeRequest); ok {
+		return n.modify(ctx, struck, modify.GetMutableParameters())
+	}
+
+	response, fired, err := n.engine.Handle(ctx, struck)
+	if described, ok := response.(*csi.ControllerGetVolumeResponse); ok && err == nil && described.GetVolume() != nil {
+		err = n.addStatus(described.GetVolume())
+	}
+	if _, ok := call.Request.(*csi.NodeExpandVolumeRequest); ok && errors.Is(err, storage.ErrWrongState) && n.cluster != nil {
+		// Kubelet takes this error to mean "try later", and shows it to no one.
+		n.cluster.Warn(n.engine.Ref(struck.Volumes[0]), "FileSystemResizeDeferred", err.Error())
+	}
+	return response, fired, err
+}
+
+// reserve gives a volume that a call may create a place for its rules, which can
+// strike that very call.
+func (n *Node) reserve(request proto.Message) error {
+	name, parameters := newVolume(request)
+	if name == "" {
+		return nil
+	}
+	v, err := n.Store.Reserve(name)
+	if err != nil {
+		return err
+	}
+	return cmp.Or(n.engine.Introduce(engine.VolumeID(v.ID()), refOf(parameters), parameters), parameters.Check())
+}
+
+// modify is ControllerModifyVolume, whose parameters are all about rules.
+func (n *Node) modify(ctx context.Context, call engine.Call, parameters engine.Parameters) (_ proto.Message, fired []string, err error) {
+	if err := parameters.Check(); err != nil {
+		return nil, nil, err
+	}
+	id := call.Volumes[0]
+	if n.engine.ChangesRules(ctx, id, parameters) {
+		// No rule strikes this call, or one that fails it could never be healed.
+		return &csi.ControllerModifyVolumeResponse{}, nil, n.engine.SetParameters(ctx, id, parameters)
+	}
+	work, worked := call.Work, false
+	call.Work = func(ctx context.Context) (proto.Message, error) {
+		response, err := work(ctx)
+		worked = err == nil
+		return response, err
+	}
+	response, fired, err := n.engine.Handle(ctx, call)
+	// An annotation overrides these parameters, so they show only once it has gone. If
+	// it has the call answer OK with no work, they can as well be stored now as then.
+	if err == nil || worked {
+		err = cmp.Or(err, n.engine.SetParameters(ctx, id, parameters))
+	}
+	return response, fired, err
+}
+
+// addStatus puts the status where a caller with no cluster reads it.
+func (n *Node) addStatus(described *csi.Volume) error {
+	status, err := n.engine.Status(engine.VolumeID(described.GetVolumeId()))
+	if err != nil {
+		return err
+	}
+	text, err := json.Marshal(status)
+	described.VolumeContext = map[string]string{faults.StatusKey: string(text)}
+	return err
+}
