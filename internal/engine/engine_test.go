@@ -1,0 +1,175 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/faultcsi/faultcsi/pkg/faults"
+)
+
+var (
+	publish   = &csi.NodePublishVolumeRequest{VolumeId: string(theVolume), TargetPath: "/target"}
+	unpublish = &csi.NodeUnpublishVolumeRequest{VolumeId: string(theVolume), TargetPath: "/target"}
+	stats     = &csi.NodeGetVolumeStatsRequest{VolumeId: string(theVolume)}
+)
+
+// replacePod publishes a fresh mount, as the driver does for a filesystem that has failed.
+func (w *world) replacePod() {
+	w.call(unpublish, func(context.Context) (proto.Message, error) {
+		w.locked(func() { w.setUp.Targets = nil })
+		return &csi.NodeUnpublishVolumeResponse{}, nil
+	})
+	w.call(publish, func(context.Context) (proto.Message, error) {
+		w.locked(func() { w.setUp.Targets, w.filesystemFailed = []string{"/target"}, false })
+		return &csi.NodePublishVolumeResponse{}, nil
+	})
+}
+
+func (w *world) wantDevice(failed bool) {
+	w.t.Helper()
+	synctest.Wait()
+	if w.deviceFailed != failed {
+		w.t.Fatalf("the device has failed: %t, want %t", w.deviceFailed, failed)
+	}
+}
+
+func TestTimedDamageComesAndGoesWithNoCall(t *testing.T) {
+	inWorld(t, "disk-failure after=1m for=1h", func(w *world) {
+		time.Sleep(time.Minute - time.Nanosecond)
+		w.wantDevice(false)
+		w.restart()
+		time.Sleep(time.Nanosecond)
+		w.wantDevice(true)
+		time.Sleep(time.Hour - time.Nanosecond)
+		w.wantRule(faults.Active, 1)
+		time.Sleep(time.Nanosecond)
+		w.wantDevice(false)
+		w.wantRule(faults.Done, 1)
+	})
+}
+
+func TestHealingOneRuleKeepsDamageThatAnotherShares(t *testing.T) {
+	inWorld(t, "", func(w *world) {
+		w.annotate(faults.FromClaim, "disk-failure id=a, disk-failure id=b")
+		w.annotate(faults.FromClaim, "disk-failure id=b")
+		w.wantDevice(true)
+		w.annotate(faults.FromClaim, faults.None)
+		w.wantDevice(false)
+	})
+}
+
+func TestARuleThatIsStillSetStrikesTheNextPod(t *testing.T) {
+	inWorld(t, "read-only", func(w *world) {
+		w.replacePod()
+		w.wantRule(faults.Active, 2)
+		if !w.filesystemFailed {
+			w.t.Fatal("the rule is active, and the new mount is healthy")
+		}
+	})
+}
+
+func TestRemovedRulesThatAwaitTheSameRemountDoNotPileUp(t *testing.T) {
+	inWorld(t, "", func(w *world) {
+		for id := range 100 {
+			w.annotate(faults.FromClaim, fmt.Sprint("power-loss id=", id))
+		}
+		w.annotate(faults.FromClaim, faults.None)
+		if got := w.wantRule(faults.AwaitingRemount, 1); got.Rule != "power-loss id=99" {
+			w.t.Fatalf("got %+v, want the last one", got)
+		}
+		w.replacePod()
+		if rules := w.rules(); len(rules) > 0 {
+			w.t.Fatalf("got %+v", rules)
+		}
+	})
+}
+
+func TestARuleFiresOnlyIfItHasItsEffect(t *testing.T) {
+	inWorld(t, "missing-endpoints", func(w *world) {
+		w.endpoints = true
+		w.must(w.succeeds(publish).Err())
+		w.wantRule(faults.Armed, 0)
+		w.endpoints = false
+		if w.succeeds(publish).Code() != codes.Internal {
+			w.t.Fatal("the call succeeded")
+		}
+		w.wantRule(faults.Active, 1)
+	})
+	inWorld(t, "unhealthy times=1", func(w *world) {
+		w.call(stats, func(context.Context) (proto.Message, error) { return nil, status.Error(codes.NotFound, "") })
+		w.wantRule(faults.Armed, 0)
+		w.succeeds(stats)
+		w.wantRule(faults.Done, 1)
+	})
+	inWorld(t, "error rpc=NodeGetVolumeStats when=after, unhealthy", func(w *world) {
+		w.succeeds(stats)
+		if rules := w.rules(); rules[0].Fired != 1 || rules[1].Fired != 0 {
+			w.t.Fatalf("the caller saw only the error, and the rules are %+v", rules)
+		}
+	})
+}
+
+func TestAHeldCallGoesAheadWhenItsTimeIsUp(t *testing.T) {
+	inWorld(t, "hang rpc=NodePublishVolume for=10m", func(w *world) {
+		start := time.Now()
+		w.must(w.succeeds(publish).Err())
+		if held := time.Since(start); held != 10*time.Minute {
+			w.t.Fatalf("it was held for %s", held)
+		}
+	})
+}
+
+func TestAVolumeWithNoRulesStoresNothing(t *testing.T) {
+	inWorld(t, "", func(w *world) {
+		w.replacePod()
+		w.succeeds(stats)
+		if synctest.Wait(); w.saves > 0 {
+			w.t.Fatalf("%d writes", w.saves)
+		}
+	})
+}
+
+// The fake volume has no Mounts or Space, so these rules' hooks panic.
+func TestAPanicFailsOnlyItsOwnCallOrRule(t *testing.T) {
+	wantPanic := func(w *world, text string) {
+		w.t.Helper()
+		if !strings.Contains(text, "panic") {
+			w.t.Fatalf("got %q, want it to tell of the panic", text)
+		}
+		w.must(w.succeeds(stats).Err())
+		w.must(w.succeeds(publish).Err()) // No lock was left held.
+	}
+	t.Run("in a call's work", func(t *testing.T) {
+		inWorld(t, "", func(w *world) {
+			wantPanic(w, w.call(publish, func(context.Context) (proto.Message, error) { panic("oops") }).Message())
+		})
+	})
+	t.Run("in a call's hook", func(t *testing.T) {
+		inWorld(t, "stray-files", func(w *world) {
+			wantPanic(w, w.succeeds(unpublish).Message())
+			wantPanic(w, w.wantRule(faults.Pending, 0).Reason)
+		})
+	})
+	t.Run("in damage", func(t *testing.T) {
+		inWorld(t, "disk-full, disk-failure", func(w *world) {
+			w.restart()
+			rules := w.rules()
+			wantPanic(w, rules[0].Reason)
+			if rules[0].State != faults.Pending || rules[0].Fired != 0 || rules[1].State != faults.Active {
+				w.t.Fatalf("got %+v", rules)
+			}
+		})
+	})
+	t.Run("in slow damage", func(t *testing.T) {
+		inWorld(t, "corrupt-file path=a", func(w *world) { wantPanic(w, w.wantRule(faults.Pending, 0).Reason) })
+	})
+}
