@@ -125,7 +125,7 @@ func outlived(fault *faults.Fault, rec *record, f facts) bool {
 	case rec.Target != "":
 		return !slices.Contains(f.Targets, rec.Target)
 	case fault.Damage != nil:
-		return fault.Damage.Instant && rec.Applied
+		return fault.Damage.Instant && rec.Applied && !rec.ApplyAgain
 	}
 	return fault.File != nil // Its damage was all made within one operation.
 }

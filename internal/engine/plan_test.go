@@ -136,6 +136,9 @@ func TestPlan(t *testing.T) {
 		"instant damage goes straight to undo": {
 			rules: []*rule{given("power-loss", fired, applied)}, volume: published, want: []want{{verb: undo}},
 		},
+		"instant damage is finished first": {
+			rules: []*rule{given("corrupt-file path=a", fired, left(record{Applied: true, ApplyAgain: true}))}, volume: published, want: []want{{verb: strike}},
+		},
 		"a target's damage ends with the target": {
 			rules: []*rule{given("private-mount", fired, onTarget)}, volume: staged, want: []want{{verb: undo}},
 		},

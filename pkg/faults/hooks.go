@@ -120,7 +120,7 @@ type Damage struct {
 	// without the volume's lock. Their context ends when the rule does, or when a
 	// call is about to change the volume, and they must then return at once.
 	Slow bool
-	// Instant damage is over as soon as it is made, and goes straight to Undo.
+	// Instant damage is over once Apply has no more to do, and goes straight to Undo.
 	Instant bool
 	// CuredByGrowth ends the rule when the filesystem has grown since it fired.
 	CuredByGrowth bool

@@ -74,13 +74,32 @@ func (l *lexer) value() (string, error) {
 		l.rest = l.rest[width:]
 		return l.quoted(closing)
 	}
-	value := l.until(endsValue)
+	value := l.unquoted()
 	// In "message= times=3" the second option is not the first one's value.
 	isNextOption := strings.Contains(value, "=") || strings.HasPrefix(strings.TrimLeftFunc(l.rest, isBlank), "=")
 	if value == "" || spaced && isNextOption {
 		return "", errors.New(`the value is missing; an empty one is written ""`)
 	}
 	return value, nil
+}
+
+// unquoted reads up to a separator. A comma between braces is not one, since it is
+// part of a glob such as *.{wal,db}.
+func (l *lexer) unquoted() string {
+	start := l.rest
+	value := l.until(endsValue)
+	for strings.Count(value, "{") > strings.Count(value, "}") && closesBrace(l.rest) {
+		l.rest = l.rest[len(","):]
+		l.until(endsValue)
+		value = start[:len(start)-len(l.rest)]
+	}
+	return value
+}
+
+// closesBrace reports whether a comma leads on to a closing brace within one word.
+func closesBrace(text string) bool {
+	end := strings.IndexFunc(text, func(r rune) bool { return r == '}' || r != ',' && endsValue(r) })
+	return strings.HasPrefix(text, ",") && end >= 0 && text[end] == '}'
 }
 
 // quoted reads up to the closing quote. Between double quotes, \" and \\ stand
