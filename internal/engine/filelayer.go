@@ -114,6 +114,9 @@ func (v *volumeRules) collectFileCounts() {
 		}
 		count := counts[r.LayerKey]
 		r.holding = count.Holding
+		if count.Panicked {
+			r.strikeErr = fmt.Errorf("%w in the file layer, which is a bug in the driver", errPanic)
+		}
 		if count.Chances > r.Chances || count.Fired > r.Fired {
 			v.engine.OnFire(r.parsed.Fault, max(count.Fired-r.Fired, 0))
 			r.Progress = count.Progress

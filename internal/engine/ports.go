@@ -119,4 +119,6 @@ type FileCount struct {
 	faults.Progress
 	// Holding counts the operations that the rule is holding up now.
 	Holding int
+	// Panicked says that the rule's hook has.
+	Panicked bool
 }
