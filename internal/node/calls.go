@@ -4,16 +4,17 @@ import (
 	"context"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
+	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/recovery"
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/faultcsi/faultcsi/internal/listen"
+	"github.com/faultcsi/faultcsi/internal/cluster/peer"
 	"github.com/faultcsi/faultcsi/pkg/driver"
 )
 
 // newServer returns the server of the node's own CSI socket.
 func (n *Node) newServer() *grpc.Server {
-	server := grpc.NewServer(grpc.ChainUnaryInterceptor(listen.Recovery(), n.intercept))
+	server := grpc.NewServer(grpc.ChainUnaryInterceptor(recovery.UnaryServerInterceptor(recovery.WithRecoveryHandler(peer.ReportPanic)), n.intercept))
 	csi.RegisterIdentityServer(server, n.driver)
 	csi.RegisterControllerServer(server, n.driver)
 	csi.RegisterGroupControllerServer(server, n.driver)

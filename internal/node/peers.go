@@ -13,7 +13,7 @@ import (
 
 // ServePeers serves the router and other nodes until ctx ends.
 func (n *Node) ServePeers(ctx context.Context, listener net.Listener, keys *pki.Keys) error {
-	server := peer.NewServer(peer.Config{Store: n.Store, Driver: n.driver, Handle: n.Handle, VolumeChanged: n.Engine.Sync, Keys: keys})
+	server := peer.NewServer(peer.Config{Store: n.Store, Driver: n.driver, Handle: n.Handle, VolumeChanged: n.volumeChanged, Keys: keys})
 	defer context.AfterFunc(ctx, server.Stop)()
 	return server.Serve(listener)
 }

@@ -20,7 +20,7 @@ import (
 
 func TestEveryRuleThatEditsAnAnswerCopesWithAnEmptyOne(t *testing.T) {
 	d := drivertest.Start(t)
-	v := d.Volume("v", faults.Ext4).Up()
+	v := d.Volume("v", faults.Ext4).Up().Do(faults.CreateSnapshot, faults.CreateVolumeGroupSnapshot)
 	tried := 0
 	for _, fault := range faults.All() {
 		if fault.Call == nil || fault.Call.Edit == nil {
@@ -38,7 +38,7 @@ func TestEveryRuleThatEditsAnAnswerCopesWithAnEmptyOne(t *testing.T) {
 	must(t, err)
 	health := answer.(*csi.NodeGetVolumeHealthResponse).GetVolumeHealth()
 	want(t, health.GetVolumeId() == v.ID && len(health.GetHealthStatuses()) == 1, "the empty answer to say that the volume is degraded")
-	v.SetRules(faults.None).Down()
+	v.SetRules(faults.None).Do(faults.DeleteSnapshot, faults.DeleteVolumeGroupSnapshot).Down()
 	d.WantNothingLeft()
 }
 

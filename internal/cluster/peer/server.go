@@ -57,7 +57,7 @@ func NewServer(config Config) *grpc.Server {
 
 // ReportPanic logs a panic that a call's handler has recovered from, and returns the error for its caller.
 func ReportPanic(value any) error {
-	slog.Error("a call panicked", "panic", value, "stack", string(debug.Stack()))
+	slog.Error("recovered from a panic", "panic", value, "stack", string(debug.Stack()))
 	return status.Errorf(codes.Internal, "faultcsi has a bug, and its log has the stack: %v", value)
 }
 
