@@ -80,7 +80,9 @@ type nodeState struct {
 }
 
 func newNodeState(store *storage.Store) nodeState {
-	return nodeState{journal.New[json.RawMessage](filepath.Join(store.Dir, "node.state"))}
+	file := journal.New[json.RawMessage](filepath.Join(store.Dir, "node.state"))
+	file.Spare = store.Spare // Healing must be stored on a full disk too.
+	return nodeState{file}
 }
 
 func (s nodeState) Load() ([]byte, error) {
