@@ -3,6 +3,7 @@ NODES      ?= 2
 DRIVER     ?= 1
 SNAPSHOTS  ?= 1
 KUBERNETES ?=
+EXTRAS     ?=
 PROGRAM    := bin/faultcsi
 CACHE      ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/faultcsi
 
@@ -98,17 +99,17 @@ dist:
 	hack/dist.sh '$(VERSION)'
 
 packages:
-	@hack/install-packages.sh
+	@hack/install-packages.sh '$(EXTRAS)'
 
 bin/cluster:
 	@go build -ldflags '-s -w' -o $@ ./test/cluster/cmd/cluster
 
 cluster-build: packages bin/cluster build
-	@bin/cluster build '$(CACHE)'
+	@bin/cluster build '$(CACHE)' --extras='$(EXTRAS)'
 
 cluster-up: cluster-build
 	@$(SUDO) bin/cluster up '$(CACHE)' --nodes='$(NODES)' --snapshots='$(SNAPSHOTS)' --kubernetes='$(KUBERNETES)' \
-		--driver='$(PROGRAM)' --install='$(DRIVER)'
+		--driver='$(PROGRAM)' --install='$(DRIVER)' --extras='$(EXTRAS)'
 
 cluster-reload: bin/cluster build
 	@$(SUDO) bin/cluster reload bin/faultcsi

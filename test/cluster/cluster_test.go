@@ -6,11 +6,13 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/faultcsi/faultcsi/test/cluster"
+	"github.com/faultcsi/faultcsi/test/cluster/internal/shell"
 )
 
 // fixture is the running cluster, with helpers that end the test on an error.
@@ -40,6 +42,12 @@ func (f fixture) kubectl(args ...string) string {
 	out, err := f.Kubectl(context.WithoutCancel(f.t.Context()), args...)
 	f.must(err)
 	return strings.TrimSpace(out)
+}
+
+// cluster runs the program that a user has as bin/cluster.
+func (f fixture) cluster(args ...string) {
+	f.t.Helper()
+	f.must(shell.Run(f.t.Context(), filepath.Join(f.Checkout(), "bin", "cluster"), args...))
 }
 
 func (f fixture) shell(node cluster.Node, script string) string {
@@ -77,6 +85,24 @@ func TestPodsReachEachOtherAndKubectlReachesPods(t *testing.T) {
 	}
 }
 
+func TestPodsReachAServiceByNameFromEveryNode(t *testing.T) {
+	f := open(t)
+	f.serve("server", f.Nodes()[0])
+	f.serve("beside", f.Nodes()[0])
+	f.serve("across", f.lastNode())
+	f.kubectl("expose", "pod", "server", "--name=web", "--port=8080", "--target-port=80")
+	t.Cleanup(func() { f.kubectl("delete", "service", "web") })
+	for _, pod := range []string{"server", "beside", "across"} {
+		got := f.kubectl("exec", pod, "--", "timeout", "120", "sh", "-c", "until timeout 2 wget -qO- web:8080; do sleep 0.1; done")
+		if got != "server" {
+			t.Errorf("from %s, the Service answered %q", pod, got)
+		}
+	}
+	if got := f.kubectl("exec", "across", "--", "sh", "-c", "nslookup outside.invalid. || true"); !strings.Contains(got, "REFUSED") {
+		t.Errorf("a name outside the cluster was not refused:\n%s", got)
+	}
+}
+
 func TestNodeLeavesTheMachineAlone(t *testing.T) {
 	f := open(t)
 	node := f.Nodes()[0]
@@ -90,6 +116,12 @@ func TestNodeLeavesTheMachineAlone(t *testing.T) {
 	}
 	if routes := f.shell(node, "ip route show default"); routes != "" {
 		t.Errorf("the node has a route out of the cluster: %s", routes)
+	}
+	if got := f.shell(node, "nft list tables"); !strings.Contains(got, "kube-proxy") {
+		t.Errorf("the node's tables are %q", got)
+	}
+	if log := f.shell(node, "cat /var/log/kube-proxy.log"); strings.Contains(log, "nf_conntrack_") {
+		t.Errorf("kube-proxy has set conntrack's limits:\n%s", log)
 	}
 	if got := f.shell(node, "findmnt --noheadings --output FSTYPE /dev"); got != "tmpfs" {
 		t.Errorf("the node's /dev is %s, not a snapshot", got)
@@ -146,13 +178,13 @@ func TestKillKeepsLoopDevicesAndRebootFreesThem(t *testing.T) {
 	}
 
 	expect("at first", 3)
-	f.must(node.Kill(t.Context()))
+	f.cluster("kill", node.Name())
 	if _, err := node.Run(t.Context(), "true"); err == nil {
 		t.Error("a killed node ran a command")
 	}
-	f.must(node.Start(t.Context()))
+	f.cluster("start", node.Name())
 	expect("after a kill", 1) // the upper device has lost its path, and still holds the lower one
-	f.must(node.Reboot(t.Context()))
+	f.cluster("reboot", node.Name())
 	expect("after a reboot", 0)
 
 	f.shell(node, "rm /var/lib/"+volume.Handle) // the disk has kept it

@@ -87,6 +87,7 @@ func (c *Cluster) startAPIServer(ctx context.Context) error {
 			"--advertise-address="+controlPlaneAddress,
 			"--secure-port=443",
 			"--service-cluster-ip-range="+serviceRange,
+			"--enable-aggregator-routing", // the control plane has no kube-proxy, so it calls a webhook's pods directly
 			"--allow-privileged",
 			"--authorization-mode=Node,RBAC",
 			"--enable-admission-plugins=NodeRestriction",

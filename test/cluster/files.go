@@ -28,7 +28,8 @@ var configFiles embed.FS
 // settings are what the templates in config/ may use.
 type settings struct {
 	Inside, Checkout, State, Pause string
-	Node, NodeAddress, PodRange    string
+	ControlPlane, DNS              string
+	Node, PodRange                 string
 }
 
 // writeFiles fills stateDir with the cluster's programs, keys and configuration.
@@ -82,10 +83,15 @@ func (c *Cluster) writePrograms(ctx context.Context, set programs.Set, kubernete
 }
 
 func (c *Cluster) writeConfiguration() error {
-	s := settings{Inside: inside, Checkout: c.checkout, State: c.path(), Pause: pauseImage}
-	err := errors.Join(s.render("env", c.path("env"), 0o644), s.render("on-node", c.path("bin", "on-node"), 0o755))
+	s := settings{Inside: inside, Checkout: c.checkout, State: c.path(), Pause: pauseImage, ControlPlane: controlPlaneAddress, DNS: dnsServiceAddress}
+	err := errors.Join(
+		s.render("env", c.path("env"), 0o644),
+		s.render("on-node", c.path("bin", "on-node"), 0o755),
+		s.render("Corefile", c.path("config", "Corefile"), 0o644),
+		s.render("dns.yaml", c.path("config", "dns.yaml"), 0o644),
+	)
 	for _, n := range c.Nodes() {
-		s.Node, s.NodeAddress, s.PodRange = n.Name(), n.address(), n.podRange()
+		s.Node, s.PodRange = n.Name(), n.podRange()
 		err = errors.Join(err,
 			os.MkdirAll(n.path(), 0o755),
 			os.MkdirAll(c.path("logs", n.Name()), 0o755),
@@ -122,6 +128,8 @@ func (c *Cluster) writeCredentials(api net.Addr) error {
 		"kube-apiserver":          {User: "kube-apiserver", Groups: masters, Hosts: []string{"127.0.0.1", controlPlaneAddress, apiServiceAddress}},
 		"kube-controller-manager": {User: "system:kube-controller-manager"},
 		"kube-scheduler":          {User: "system:kube-scheduler"},
+		"kube-proxy":              {User: "system:kube-proxy"},
+		"coredns":                 {User: "system:coredns"},
 		"service-accounts":        {User: "service-accounts"},
 	}
 	for _, n := range c.Nodes() {

@@ -58,10 +58,9 @@ func driverImage(program string) image.Image {
 	}
 }
 
-// imageStore returns a containerd root directory with the stock images unpacked in it.
+// imageStore returns a containerd root directory with the images unpacked in it.
 // It is made once and cached: importing them would take each node longer than all the rest of its start.
-func imageStore(ctx context.Context, set programs.Set) (string, error) {
-	images := stockImages(set.Bin())
+func imageStore(ctx context.Context, set programs.Set, images []image.Image) (string, error) {
 	store := filepath.Join(set.Dir(), fmt.Sprintf("images-%.6x", sha256.Sum256(fmt.Append(nil, images))))
 	lock, err := shell.Lock(set.Dir())
 	if err != nil {

@@ -19,8 +19,8 @@ import (
 const (
 	controlPlaneAddress = "10.200.0.254"
 	serviceRange        = "10.96.0.0/16"
-	// With no kube-proxy, the control plane itself holds the address of the Service `kubernetes`.
-	apiServiceAddress = "10.96.0.1"
+	apiServiceAddress   = "10.96.0.1"
+	dnsServiceAddress   = "10.96.0.10"
 )
 
 func (n Node) address() string  { return fmt.Sprintf("10.200.0.%d", n.number) }
@@ -33,7 +33,6 @@ func (c *Cluster) createBridge(ctx context.Context) error {
 		"link set lo up",
 		"link add nodes address 02:00:00:00:00:fe up type bridge",
 		"address add " + controlPlaneAddress + "/24 dev nodes",
-		"address add " + apiServiceAddress + "/32 dev nodes",
 	}
 	for _, n := range c.Nodes() {
 		commands = append(commands, n.podRoute())
@@ -55,7 +54,8 @@ func (n Node) plugIn(ctx context.Context) error {
 		fmt.Sprintf("link add eth0 address 02:00:00:00:00:%02x type veth peer name %s netns %s", n.number, n, outer),
 		"link set eth0 up",
 		"address add " + n.address() + "/24 dev eth0",
-		"route add " + apiServiceAddress + " via " + controlPlaneAddress,
+		// With no default route, the node's own programs would be refused before kube-proxy's rules saw their packets.
+		"route add " + serviceRange + " dev eth0",
 	}
 	for _, other := range n.cluster.Nodes() {
 		if other != n {

@@ -146,7 +146,10 @@ func (n Node) Start(ctx context.Context) error {
 	if err := n.boot(ctx); err != nil {
 		return err
 	}
-	return n.join(ctx)
+	if err := n.join(ctx); err != nil {
+		return err
+	}
+	return n.awaitServices(ctx)
 }
 
 // Reboot kills the node, detaches its loop devices as a machine's reboot would, and starts it.
@@ -188,8 +191,11 @@ func (n Node) boot(ctx context.Context) error {
 	})
 }
 
-// join starts kubelet and waits until the scheduler would use the node.
+// join starts kube-proxy and kubelet, and waits until the scheduler would use the node.
 func (n Node) join(ctx context.Context) error {
+	if err := n.startProxy(ctx); err != nil {
+		return err
+	}
 	if err := n.StartKubelet(ctx); err != nil {
 		return err
 	}

@@ -16,19 +16,22 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/faultcsi/faultcsi/test/cluster/internal/cgroup"
+	"github.com/faultcsi/faultcsi/test/cluster/internal/image"
 	"github.com/faultcsi/faultcsi/test/cluster/internal/programs"
 	"github.com/faultcsi/faultcsi/test/cluster/internal/shell"
 )
 
 const maxNodes = 16
 
-var kubernetesPrograms = []string{"kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kubectl"}
+var kubernetesPrograms = []string{"kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kube-proxy", "kubectl"}
 
 // Options say what cluster to start.
 type Options struct {
 	// Cache is the directory that Build filled.
 	Cache string
-	Nodes int
+	// Extras name further programs and images, which Build must have been given too.
+	Extras []string
+	Nodes  int
 	// Snapshots installs the snapshot CRDs and runs the snapshot controller.
 	Snapshots bool
 	// Driver is the faultcsi program to make the driver's image of. If it is empty, there is no such image.
@@ -57,8 +60,8 @@ func (o Options) validate() error {
 	return nil
 }
 
-// Build builds the cluster's programs into cache, unless they are there. It needs no root.
-func Build(ctx context.Context, cache string) error {
+// Build builds the programs of a cluster with the named extras into cache, unless they are there. It needs no root.
+func Build(ctx context.Context, cache string, extras []string) error {
 	checkout, err := findCheckout()
 	if err != nil {
 		return err
@@ -67,7 +70,11 @@ func Build(ctx context.Context, cache string) error {
 	if err != nil {
 		return err
 	}
-	return set.Build(ctx)
+	needed, err := contentsWith(extras, set.Bin())
+	if err != nil {
+		return err
+	}
+	return set.Build(ctx, needed.programs)
 }
 
 // Up starts a cluster that outlives the caller. If it fails or is cancelled, it leaves only the logs.
@@ -83,7 +90,11 @@ func Up(ctx context.Context, options Options) error {
 	if err != nil {
 		return err
 	}
-	if !set.Built() {
+	needed, err := contentsWith(options.Extras, set.Bin())
+	if err != nil {
+		return err
+	}
+	if !set.Has(needed.programs) {
 		return fmt.Errorf("%s lacks the cluster's programs; `make cluster-up` builds them", set.Dir())
 	}
 	lock, err := shell.Lock(c.checkout)
@@ -99,7 +110,7 @@ func Up(ctx context.Context, options Options) error {
 	}
 
 	began := time.Now()
-	if err := c.start(ctx, set, options); err != nil {
+	if err := c.start(ctx, set, needed.images, options); err != nil {
 		log.Printf("The cluster did not start. Removing it; its logs stay in %s.", c.Logs())
 		return errors.Join(err, c.remove(ctx))
 	}
@@ -107,7 +118,7 @@ func Up(ctx context.Context, options Options) error {
 	return nil
 }
 
-func (c *Cluster) start(ctx context.Context, set programs.Set, options Options) error {
+func (c *Cluster) start(ctx context.Context, set programs.Set, images []image.Image, options Options) error {
 	api, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	if err != nil {
 		return err
@@ -123,7 +134,7 @@ func (c *Cluster) start(ctx context.Context, set programs.Set, options Options) 
 	if err := c.connect(); err != nil {
 		return err
 	}
-	store, err := imageStore(ctx, set)
+	store, err := imageStore(ctx, set, images)
 	if err != nil {
 		return err
 	}
@@ -142,9 +153,13 @@ func (c *Cluster) start(ctx context.Context, set programs.Set, options Options) 
 	log.Printf("Starting kubelet on %v", c.Nodes())
 	group, groupCtx = errgroup.WithContext(ctx)
 	group.Go(func() error { return c.startControllers(groupCtx) })
+	group.Go(func() error { return c.startDNS(groupCtx) })
 	group.Go(func() error { return c.eachNode(groupCtx, Node.join) })
 	group.Go(func() error { return c.installAddons(groupCtx, set, options) })
 	if err := group.Wait(); err != nil {
+		return err
+	}
+	if err := c.eachNode(ctx, Node.awaitServices); err != nil {
 		return err
 	}
 	return waitFor(ctx, "the default service account", func(ctx context.Context) error {

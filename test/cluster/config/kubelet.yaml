@@ -20,10 +20,9 @@ featureGates:
 nodeStatusUpdateFrequency: 1s
 nodeStatusReportFrequency: 5m
 
-# There is no DNS, but kubelet warns about every pod unless it has an address.
-clusterDNS: [10.96.0.10]
+clusterDNS: [{{.DNS}}]
 clusterDomain: cluster.local
-resolvConf: ""
+resolvConf: "" # pods get nothing of the machine's resolver
 
 # The node borrows the machine: take it as it is, and change nothing.
 cgroupDriver: cgroupfs

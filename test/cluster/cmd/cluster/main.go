@@ -34,17 +34,28 @@ func run() error {
 	}
 	root := &cobra.Command{Use: "cluster", Short: "A real Kubernetes cluster in Linux namespaces", SilenceUsage: true, SilenceErrors: true}
 	root.CompletionOptions.DisableDefaultCmd = true
-	root.AddCommand(buildCommand(), upCommand(), downCommand(), reloadCommand(), loadCommand(), onNodeCommand())
+	root.AddCommand(buildCommand(), upCommand(), downCommand(), reloadCommand(), loadCommand(), onNodeCommand(),
+		nodeCommand("kill", "End a node's processes and mounts at once, and keep its disk and loop devices", cluster.Node.Kill),
+		nodeCommand("start", "Start a killed node, and wait until it is ready", cluster.Node.Start),
+		nodeCommand("reboot", "Kill a node, detach its loop devices, and start it", cluster.Node.Reboot),
+	)
 	return root.ExecuteContext(ctx)
 }
 
 func buildCommand() *cobra.Command {
-	return &cobra.Command{
+	var extras []string
+	cmd := &cobra.Command{
 		Use:   "build CACHE",
 		Short: "Build the cluster's programs into a cache directory, unless they are there",
 		Args:  cobra.ExactArgs(1),
-		RunE:  func(cmd *cobra.Command, args []string) error { return cluster.Build(cmd.Context(), args[0]) },
+		RunE:  func(cmd *cobra.Command, args []string) error { return cluster.Build(cmd.Context(), args[0], extras) },
 	}
+	addExtrasFlag(cmd, &extras)
+	return cmd
+}
+
+func addExtrasFlag(cmd *cobra.Command, extras *[]string) {
+	cmd.Flags().StringSliceVar(extras, "extras", nil, "further programs and images: examples, external")
 }
 
 func upCommand() *cobra.Command {
@@ -58,6 +69,7 @@ func upCommand() *cobra.Command {
 			return cluster.Up(cmd.Context(), options)
 		},
 	}
+	addExtrasFlag(cmd, &options.Extras)
 	flags := cmd.Flags()
 	flags.IntVar(&options.Nodes, "nodes", 2, "how many nodes to start")
 	flags.BoolVar(&options.Snapshots, "snapshots", true, "install the snapshot CRDs and controller")
@@ -94,6 +106,21 @@ func loadCommand() *cobra.Command {
 		Args:  cobra.ExactArgs(1),
 		RunE: onCluster(func(ctx context.Context, c *cluster.Cluster, args []string) error {
 			return c.LoadImage(ctx, args[0])
+		}),
+	}
+}
+
+func nodeCommand(name, short string, do func(cluster.Node, context.Context) error) *cobra.Command {
+	return &cobra.Command{
+		Use:   name + " NODE",
+		Short: short,
+		Args:  cobra.ExactArgs(1),
+		RunE: onCluster(func(ctx context.Context, c *cluster.Cluster, args []string) error {
+			node, err := c.Node(args[0])
+			if err != nil {
+				return err
+			}
+			return do(node, ctx)
 		}),
 	}
 }

@@ -36,8 +36,12 @@ type Image struct {
 	Cmd        []string
 	// Programs are paths, or names on PATH. They go to /usr/bin, and bring their shared libraries.
 	Programs []string
-	// Files keep their paths.
+	// Files, which may be whole directories, keep their paths. A program among them brings its shared libraries too.
 	Files []string
+	// Path has directories for PATH, before /usr/bin and /bin.
+	Path []string
+	// Users are the IDs of users other than root and nobody. Each has a group of the same name and ID.
+	Users map[string]int
 	// Busybox adds a shell and the usual commands in /bin.
 	Busybox bool
 }
@@ -52,11 +56,12 @@ func (i Image) Write(ctx context.Context, archive string) error {
 	if err != nil {
 		return fmt.Errorf("image %s: %w", i.Name, err)
 	}
+	searchPath := strings.Join(slices.Concat(i.Path, []string{"/usr/bin", "/bin"}), ":")
 	base, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{
 		OS:           "linux",
 		Architecture: runtime.GOARCH,
 		RootFS:       v1.RootFS{Type: "layers"},
-		Config:       v1.Config{Entrypoint: i.Entrypoint, Cmd: i.Cmd, Env: []string{"PATH=/usr/bin:/bin"}},
+		Config:       v1.Config{Entrypoint: i.Entrypoint, Cmd: i.Cmd, Env: []string{"PATH=" + searchPath}},
 	})
 	if err != nil {
 		return err
@@ -71,8 +76,13 @@ func (i Image) Write(ctx context.Context, archive string) error {
 func (i Image) layer(ctx context.Context) ([]byte, error) {
 	l := newLayer()
 	l.add(tar.Header{Typeflag: tar.TypeDir, Name: "/tmp", Mode: 0o1777}, nil)
-	l.text("/etc/passwd", "root:x:0:0:root:/:/bin/sh\nnobody:x:65534:65534:nobody:/:/bin/false\n")
-	l.text("/etc/group", "root:x:0:\nnogroup:x:65534:\n")
+	users, groups := "root:x:0:0:root:/:/bin/sh\nnobody:x:65534:65534:nobody:/:/bin/false\n", "root:x:0:\nnogroup:x:65534:\n"
+	for user, id := range i.Users {
+		users += fmt.Sprintf("%[1]s:x:%[2]d:%[2]d:%[1]s:/:/bin/sh\n", user, id)
+		groups += fmt.Sprintf("%s:x:%d:\n", user, id)
+	}
+	l.text("/etc/passwd", users)
+	l.text("/etc/group", groups)
 	l.symlink("/etc/mtab", "/proc/mounts")
 
 	programs := slices.Clone(i.Programs)
@@ -95,7 +105,7 @@ func (i Image) layer(ctx context.Context) ([]byte, error) {
 		l.copy("/usr/bin/"+filepath.Base(program), source)
 		programs[n] = source
 	}
-	libraries, err := sharedLibraries(ctx, programs)
+	libraries, err := sharedLibraries(ctx, slices.Concat(programs, i.Files))
 	if err != nil {
 		return nil, err
 	}
@@ -109,7 +119,7 @@ var libraryPath = regexp.MustCompile(`(/\S+) \(0x`)
 
 func sharedLibraries(ctx context.Context, programs []string) ([]string, error) {
 	out, err := exec.CommandContext(ctx, "ldd", programs...).Output()
-	// ldd exits with 1 when one of the programs is static or a script, and still lists the rest.
+	// ldd exits with 1 when one of the files is not a dynamic program, and still lists the rest.
 	if exit, ok := errors.AsType[*exec.ExitError](err); err != nil && (!ok || exit.ExitCode() != 1) {
 		return nil, fmt.Errorf("ldd: %w", err)
 	}
@@ -155,7 +165,16 @@ func (l *layer) symlink(name, target string) {
 	l.add(tar.Header{Typeflag: tar.TypeSymlink, Name: name, Linkname: target, Mode: 0o777}, nil)
 }
 
+// copy copies a file or a directory. It follows links, whose targets the image may lack, and passes over broken ones in a directory.
 func (l *layer) copy(name, source string) {
+	if entries, err := os.ReadDir(source); err == nil {
+		for _, entry := range entries {
+			if _, err := os.Stat(filepath.Join(source, entry.Name())); err == nil {
+				l.copy(path.Join(name, entry.Name()), filepath.Join(source, entry.Name()))
+			}
+		}
+		return
+	}
 	content, err := os.ReadFile(source)
 	l.err = errors.Join(l.err, err)
 	l.add(tar.Header{Name: name, Mode: 0o755}, content)
