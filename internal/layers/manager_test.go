@@ -132,3 +132,22 @@ func TestALauncherStartsTheProcess(t *testing.T) {
 		t.Errorf("with no mount point: got %v", err)
 	}
 }
+
+func TestTheProcessEndsWithItsMount(t *testing.T) {
+	r := newRig(t)
+	r.set("io-error op=link")
+	must(t, unix.Unmount(r.root, 0))
+	testenv.Eventually(t, "the process ends", r.Lost)
+}
+
+func TestTheProcessEndsWithItsConnectionWhateverItHolds(t *testing.T) {
+	r := newRig(t)
+	f := r.create("f")
+	r.set("hung-io op=write")
+	failed := make(chan error)
+	go func() { failed <- write(f) }()
+	r.awaitHolding("hung-io 0", 1)
+	wantError(t, "a forced unmount", unix.Unmount(r.root, unix.MNT_FORCE), unix.EBUSY)
+	wantError(t, "write", <-failed, unix.ECONNABORTED)
+	testenv.Eventually(t, "the process ends", r.Lost)
+}

@@ -24,8 +24,13 @@ const fileVerb = "file"
 // these arguments. The process must exit when it returns.
 func Run(ctx context.Context, args []string) error {
 	signal.Ignore(unix.SIGPIPE) // The reader of its log may be a driver that has gone.
-	if len(args) == 3 && args[0] == fileVerb {
+	switch {
+	case len(args) == 3 && args[0] == fileVerb:
 		return serveFiles(ctx, process.Dir(args[1]), args[2])
+	case len(args) == 2 && args[0] == fusefs.DropPagesVerb:
+		return fusefs.DropPages(args[1])
+	case len(args) == 2 && args[0] == fusefs.DropNamesVerb:
+		return fusefs.DropNames(args[1])
 	}
 	return fmt.Errorf("only the driver runs this command, and not with %q", args)
 }
@@ -61,7 +66,9 @@ func mountFiles(launched process.Launched, dir process.Dir, mountPoint string) (
 	if err != nil {
 		return nil, nil, err
 	}
-	layer, err := fusefs.Mount(fmt.Sprintf("/proc/self/fd/%d", launched.Backing.Fd()), mountPoint)
+	layer, err := fusefs.Mount(fusefs.Config{
+		Backing: fmt.Sprintf("/proc/self/fd/%d", launched.Backing.Fd()), MountPoint: mountPoint, SpillDir: string(dir),
+	})
 	if err != nil {
 		return nil, nil, err
 	}

@@ -30,17 +30,11 @@ func (v *Volume) LayerPath() string { return v.mountPath(layerMount) }
 func (v *Volume) Layered() bool { return mountpoint.IsMounted(v.LayerPath()) }
 
 func (v *Volume) layerLost() bool {
-	if layer := v.Layer(); layer != nil {
-		return layer.Stale()
-	}
 	return v.Layered() && (v.store.Layers == nil || v.store.Layers.Lost(v.LayerPath()))
 }
 
 // startLayer starts the layer that the volume is to have, if any.
 func (v *Volume) startLayer(ctx context.Context) error {
-	if v.mountLayer != nil {
-		return v.startLayerInProcess()
-	}
 	if !v.useFileLayer {
 		return nil
 	}
@@ -57,12 +51,6 @@ func (v *Volume) startLayer(ctx context.Context) error {
 }
 
 func (v *Volume) stopLayer() error {
-	if layer := v.Layer(); layer != nil {
-		if err := layer.Close(); err != nil {
-			return err
-		}
-		v.layer.Store(nil)
-	}
 	if v.store.Layers != nil {
 		if err := v.store.Layers.Stop(v.LayerPath()); err != nil {
 			return err

@@ -104,8 +104,6 @@ type Volume struct {
 
 	// readOnlyDevice serves the read-only targets of a raw block volume.
 	readOnlyDevice *loop.Device
-	layer          atomic.Pointer[Layer]
-	mountLayer     LayerMounter
 	useFileLayer   bool
 	// skipCopy is set between SkipCopy and its restore.
 	skipCopy bool

@@ -14,7 +14,6 @@ func init() {
 		Needs:    Needs{FileLayer: true},
 		File: &FileHooks{
 			On:     func(Rule) FileChances { return FileChances{Transfers: NewFileOpSet(OpRead)} },
-			When:   func(r Rule, req FileRequest) bool { return req.Op == OpRead && req.Size > 0 && onPath(r, req) },
 			Strike: func(_ context.Context, _ FileFiring, _ FileRequest, effect *FileEffect) { effect.Corrupt = true },
 		},
 	})

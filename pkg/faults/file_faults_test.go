@@ -20,37 +20,37 @@ func oneFileRule(text string) (Rule, error) {
 
 func TestFileRulesChooseOperations(t *testing.T) {
 	for _, c := range []struct {
-		rule string
-		req  FileRequest
-		want bool
+		rule, paths string
+		req         FileRequest
+		want        bool
 	}{
-		{"io-error", FileRequest{Op: OpStat, Path: "a"}, true},
-		{"io-error", FileRequest{Op: OpReaddir, Path: "."}, true},
-		{"io-error", FileRequest{Op: OpStat, Path: "."}, false},
-		{"io-error path=*", FileRequest{Op: OpStatfs, Path: "."}, false},
-		{"io-error path=/", FileRequest{Op: OpStatfs, Path: "."}, true},
-		{"io-error op=statfs", FileRequest{Op: OpStatfs, Path: "."}, true},
-		{"io-error op=read,write", FileRequest{Op: OpFsync, Path: "a"}, false},
-		{"io-error op=open", FileRequest{Op: OpCreate, Path: "a", Opens: true}, true},
-		{"io-error op=open", FileRequest{Op: OpCreate, Path: "a"}, false},
-		{"hung-io path=*.wal", FileRequest{Op: OpWrite, Path: "a/b/1.wal"}, true},
-		{"hung-io path=b/*.wal", FileRequest{Op: OpWrite, Path: "a/b/1.wal"}, false},
-		{"hung-io path=final", FileRequest{Op: OpRename, Path: "draft", OtherPaths: []string{"final"}}, true},
-		{"slow-io", FileRequest{Op: OpOpen, Path: "a"}, true},
-		{"slow-io rate=1Mi", FileRequest{Op: OpOpen, Path: "a"}, false},
-		{"slow-io rate=1Mi", FileRequest{Op: OpRead, Path: "a", Size: 1}, true},
-		{"bad-read", FileRequest{Op: OpRead, Path: "a"}, false},
-		{"torn-write", FileRequest{Op: OpWrite, Path: "a", Size: 1}, false},
-		{"torn-write", FileRequest{Op: OpWrite, Path: "a", Size: 2}, true},
-		{"wrong-attributes uid=1", FileRequest{Op: OpStat, Path: "."}, false},
-		{"wrong-attributes uid=1 path=.", FileRequest{Op: OpStat, Path: "."}, true},
+		{"io-error", "a", FileRequest{Op: OpStat}, true},
+		{"io-error", ".", FileRequest{Op: OpReaddir}, true},
+		{"io-error", ".", FileRequest{Op: OpStat}, false},
+		{"io-error path=*", ".", FileRequest{Op: OpStatfs}, false},
+		{"io-error path=/", ".", FileRequest{Op: OpStatfs}, true},
+		{"io-error op=statfs", ".", FileRequest{Op: OpStatfs}, true},
+		{"io-error op=read,write", "a", FileRequest{Op: OpFsync}, false},
+		{"io-error op=open", "a", FileRequest{Op: OpCreate, Opens: true}, true},
+		{"io-error op=open", "a", FileRequest{Op: OpCreate}, false},
+		{"hung-io path=*.wal", "a/b/1.wal", FileRequest{Op: OpWrite}, true},
+		{"hung-io path=b/*.wal", "a/b/1.wal", FileRequest{Op: OpWrite}, false},
+		{"hung-io path=final", "draft final", FileRequest{Op: OpRename}, true},
+		{"slow-io", "a", FileRequest{Op: OpOpen}, true},
+		{"slow-io rate=1Mi", "a", FileRequest{Op: OpOpen}, false},
+		{"slow-io rate=1Mi", "a", FileRequest{Op: OpRead, Size: 1}, true},
+		{"bad-read", "a", FileRequest{Op: OpRead}, false},
+		{"torn-write", "a", FileRequest{Op: OpWrite, Size: 1}, false},
+		{"torn-write", "a", FileRequest{Op: OpWrite, Size: 2}, true},
+		{"wrong-attributes uid=1", ".", FileRequest{Op: OpStat}, false},
+		{"wrong-attributes uid=1 path=.", ".", FileRequest{Op: OpStat}, true},
 	} {
 		rule, err := oneFileRule(c.rule)
 		if err != nil {
 			t.Fatal(err)
 		}
-		if got := rule.Fault.File.When(rule, c.req); got != c.want {
-			t.Errorf("%s on %+v: got %v, want %v", c.rule, c.req, got, c.want)
+		if got := rule.Narrow(rule.Fault.File.On(rule), strings.Fields(c.paths)).Include(c.req); got != c.want {
+			t.Errorf("%s on %s, %+v: got %v, want %v", c.rule, c.paths, c.req, got, c.want)
 		}
 	}
 }

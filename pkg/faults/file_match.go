@@ -46,8 +46,8 @@ func (r Rule) HasPath() bool {
 	return set
 }
 
-// Narrow returns what is left of the rule's chances on a file with these names.
-// They are relative to the volume's root, which is ".".
+// Narrow returns what is left of the rule's chances on a file with these names:
+// its hard links, or both ends of a rename. They are relative to the root, which is ".".
 func (r Rule) Narrow(c FileChances, paths []string) FileChances {
 	if paths[0] == "." {
 		if namesRoot(r) {
@@ -58,33 +58,16 @@ func (r Rule) Narrow(c FileChances, paths []string) FileChances {
 			c.Calls &^= NewFileOpSet(OpStat, OpStatfs)
 		}
 	}
-	if !onPath(r, FileRequest{Path: paths[0], OtherPaths: paths[1:]}) {
+	if !onPath(r, paths) {
 		return FileChances{}
 	}
 	return c
 }
 
-// chosenCall is FileHooks.When for a fault that strikes each chosen operation once.
-func chosenCall(r Rule, req FileRequest) bool { return !req.BytesOnly && chosen(r, req) }
-
-// chosen applies op= and path=.
-func chosen(r Rule, req FileRequest) bool {
-	ops, named := opOption.lookup(r)
-	if named {
-		return (slices.Contains(ops, req.Op) || req.Opens && slices.Contains(ops, OpOpen)) && onPath(r, req)
-	}
-	// Kubelet and the container runtime make these two calls on the root.
-	if req.Path == "." && (req.Op == OpStat || req.Op == OpStatfs) {
-		return namesRoot(r)
-	}
-	return onPath(r, req)
-}
-
 // onPath reports whether path= is not set, or matches one of the file's names.
-func onPath(r Rule, req FileRequest) bool {
+func onPath(r Rule, paths []string) bool {
 	glob, set := pathOption.lookup(r)
-	matches := func(name string) bool { return matchPath(glob, name) }
-	return !set || matches(req.Path) || slices.ContainsFunc(req.OtherPaths, matches)
+	return !set || slices.ContainsFunc(paths, func(name string) bool { return matchPath(glob, name) })
 }
 
 func namesRoot(r Rule) bool {

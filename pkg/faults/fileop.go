@@ -2,7 +2,6 @@ package faults
 
 import (
 	"cmp"
-	"context"
 	"syscall"
 	"time"
 )
@@ -60,10 +59,6 @@ func NewFileOpSet(ops ...FileOp) (set FileOpSet) {
 // FileRequest is one operation that the file layer is about to carry out.
 type FileRequest struct {
 	Op FileOp
-	// Path is relative to the volume's root, which is ".".
-	Path string
-	// OtherPaths are the file's other names: its hard links, or where a rename takes it.
-	OtherPaths []string
 	// Opens is set on a create that also opens the file, and so counts as both.
 	Opens bool
 	// Size is the number of bytes that a read or write will move.
@@ -104,13 +99,4 @@ type FileAttributes struct {
 	Mode     *uint32
 	UID, GID *uint32
 	Mtime    *time.Time
-}
-
-// FileHook decides what happens to each operation in the file layer.
-type FileHook interface {
-	// File may block. Its context ends when the caller is interrupted or the
-	// layer stops, and is not valid after File returns.
-	File(ctx context.Context, req FileRequest) FileEffect
-	// Watches reports whether File could do anything to such an operation.
-	Watches(req FileRequest) bool
 }

@@ -9,7 +9,7 @@ func init() {
 	register(Fault{
 		Name:     "hung-io",
 		Section:  FileLayer,
-		Summary:  "File operations block until the rule heals. A signal still ends the caller.",
+		Summary:  "File operations block until the rule heals. Only a signal that kills the caller ends the wait.",
 		Options:  []Option{opOption.Option, pathOption.Option},
 		Symptom:  Symptom{Where: InPod},
 		Provoked: ByFileActivity,
@@ -18,11 +18,9 @@ func init() {
 		File: &FileHooks{
 			On:    chosenCalls,
 			Holds: true,
-			When:  chosenCall,
 			Strike: func(ctx context.Context, s FileFiring, _ FileRequest, effect *FileEffect) {
-				// The kernel tells of the first signal only. To sit that one out would
-				// leave the caller deaf to SIGKILL.
-				if s.block(ctx); ctx.Err() != nil {
+				s.block(ctx)
+				if ctx.Err() != nil { // The caller is being killed, and will not see this.
 					effect.Errno = syscall.EINTR
 				}
 			},

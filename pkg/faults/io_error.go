@@ -26,8 +26,7 @@ func init() {
 			return nil
 		},
 		File: &FileHooks{
-			On:   chosenCalls,
-			When: chosenCall,
+			On: chosenCalls,
 			Strike: func(_ context.Context, s FileFiring, _ FileRequest, effect *FileEffect) {
 				effect.Errno = syscall.Errno(errnoOption.of(s.Rule))
 			},

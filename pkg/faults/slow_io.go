@@ -51,11 +51,6 @@ func init() {
 				return chances
 			},
 			Holds: true,
-			When: func(r Rule, req FileRequest) bool {
-				limited := req.Size > 0 && rateOption.of(r) > 0
-				delayed := !req.BytesOnly && (latency(r) > 0 || jitterOption.of(r) > 0)
-				return (limited || delayed) && chosen(r, req)
-			},
 			Strike: func(ctx context.Context, s FileFiring, req FileRequest, _ *FileEffect) {
 				until := s.Began
 				if rate := rateOption.of(s.Rule); rate > 0 && req.Size > 0 {
@@ -97,8 +92,8 @@ func (p *Pace) reserve(now time.Time, length time.Duration) time.Time {
 	return p.busyUntil
 }
 
-// holdUntil delays an operation. A slow disk gives no EINTR, so a signal only
-// limits what is left of the wait, in case the caller is being killed.
+// holdUntil delays an operation. A slow disk gives no EINTR, so the end of ctx only
+// limits what is left of the wait: a caller that the layer cannot see may survive its signal.
 func (s Firing) holdUntil(ctx context.Context, deadline time.Time) {
 	const (
 		afterSignal = time.Second

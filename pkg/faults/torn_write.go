@@ -17,7 +17,6 @@ func init() {
 		Needs:       Needs{FileLayer: true},
 		File: &FileHooks{
 			On:     func(Rule) FileChances { return FileChances{Transfers: NewFileOpSet(OpWrite), MoreThan: 1} },
-			When:   func(r Rule, req FileRequest) bool { return req.Op == OpWrite && req.Size > 1 && onPath(r, req) },
 			Strike: func(_ context.Context, _ FileFiring, _ FileRequest, effect *FileEffect) { effect.Tear = func() {} },
 			Finish: func(_ context.Context, s Env) error { return s.Volume.Device.CutPower() },
 		},

@@ -3,6 +3,7 @@ package faults
 import (
 	"encoding/binary"
 	"math/rand/v2"
+	"sync"
 	"time"
 )
 
@@ -99,5 +100,11 @@ func draw(seed, chance int64, purpose byte) float64 {
 	binary.LittleEndian.PutUint64(key[:], uint64(seed))
 	binary.LittleEndian.PutUint64(key[8:], uint64(chance))
 	key[16] = purpose
-	return float64(rand.NewChaCha8(key).Uint64()>>11) / (1 << 53)
+	generator := generators.Get().(*rand.ChaCha8)
+	defer generators.Put(generator)
+	generator.Seed(key)
+	return float64(generator.Uint64()>>11) / (1 << 53)
 }
+
+// generators spares each file operation an allocation for each rule.
+var generators = sync.Pool{New: func() any { return new(rand.ChaCha8) }}

@@ -29,35 +29,31 @@ func init() {
 		Heals:    healsForOpenFiles,
 		Needs:    Needs{FileLayer: true},
 		Check: func(r Rule) error {
-			if lie(r, FileAttributes{}) == (FileAttributes{}) {
+			if lies(r) == (FileAttributes{}) {
 				return errors.New("it needs something to lie about: size=, mode=, uid=, gid= or mtime=")
 			}
 			return nil
 		},
 		File: &FileHooks{
-			On:   func(Rule) FileChances { return FileChances{Calls: NewFileOpSet(OpStat)} },
-			When: func(r Rule, req FileRequest) bool { return req.Op == OpStat && chosen(r, req) },
+			On: func(Rule) FileChances { return FileChances{Calls: NewFileOpSet(OpStat)} },
 			Strike: func(_ context.Context, s FileFiring, _ FileRequest, effect *FileEffect) {
-				effect.Attributes = lie(s.Rule, effect.Attributes)
+				effect.Attributes = lies(s.Rule)
 			},
 		},
 	})
 }
 
-// lie adds a rule's lies to those of the rules before it.
-func lie(r Rule, lies FileAttributes) FileAttributes {
-	override(&lies.Size, falseSize, r)
-	override(&lies.Mode, falseMode, r)
-	override(&lies.UID, falseUID, r)
-	override(&lies.GID, falseGID, r)
-	override(&lies.Mtime, falseMtime, r)
-	return lies
+func lies(r Rule) FileAttributes {
+	return FileAttributes{
+		Size: ifSet(falseSize, r), Mode: ifSet(falseMode, r), UID: ifSet(falseUID, r), GID: ifSet(falseGID, r), Mtime: ifSet(falseMtime, r),
+	}
 }
 
-func override[T any](field **T, o option[T], r Rule) {
+func ifSet[T any](o option[T], r Rule) *T {
 	if value, set := o.lookup(r); set {
-		*field = &value
+		return &value
 	}
+	return nil
 }
 
 var modeKind = kind[uint32]{

@@ -78,5 +78,8 @@ func (all inForce) For(paths []string) fusefs.Hook {
 			chosen = append(chosen, c)
 		}
 	}
+	if slices.Equal(chosen, all.hook) { // The layer keeps the answer for each file.
+		return all.hook
+	}
 	return chosen
 }

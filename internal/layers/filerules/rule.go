@@ -109,7 +109,7 @@ func (r *rule) fire(chance int64) (firing faults.FileFiring, fired bool) {
 	}, true
 }
 
-// strike adds a firing to what happens to an operation.
+// strike says what a firing does to an operation.
 func (r *rule) strike(ctx context.Context, firing faults.FileFiring, request faults.FileRequest, effect *faults.FileEffect) {
 	defer func() {
 		if cause := recover(); cause != nil {

@@ -24,7 +24,7 @@ func readAttributes(fd int, out *fuse.Attr) error {
 
 func (fs *fileSystem) GetAttr(interrupt <-chan struct{}, in *fuse.GetAttrIn, out *fuse.AttrOut) fuse.Status {
 	n := fs.nodes.get(in.NodeId)
-	out.SetTimeout(fs.attributeTime())
+	out.SetTimeout(fs.attributeTime(n))
 	if in.Flags()&fuse.FUSE_GETATTR_FH != 0 {
 		return fs.beforeRead(interrupt, in, out) // No stat comes with a handle.
 	}
@@ -60,7 +60,7 @@ func (fs *fileSystem) SetAttr(interrupt <-chan struct{}, in *fuse.SetAttrIn, out
 			return code
 		}
 	}
-	out.SetTimeout(fs.attributeTime())
+	out.SetTimeout(fs.attributeTime(n))
 	return fs.with(n, func(fd int) error {
 		for _, change := range []func(int, *fuse.SetAttrIn) error{changeOwner, changeMode, changeSize, changeTimes} {
 			if err := change(fd, in); err != nil {

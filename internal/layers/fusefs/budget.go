@@ -8,18 +8,19 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// budget counts the descriptors that a layer may still keep open, so that one
-// pod cannot use up those of the whole driver.
+const maxOpenFiles = 1 << 16
+
+// budget counts the descriptors that a layer may still keep open, so that a pod
+// uses up neither the node's nor those that a request needs for a moment.
 type budget struct{ left atomic.Int64 }
 
 func newBudget() (*budget, error) {
-	const share = 4
 	var limit unix.Rlimit
 	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &limit); err != nil {
 		return nil, err
 	}
 	b := &budget{}
-	b.left.Store(int64(limit.Cur / share))
+	b.left.Store(int64(min(limit.Cur/4*3, maxOpenFiles)))
 	return b, nil
 }
 

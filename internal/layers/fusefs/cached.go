@@ -13,38 +13,36 @@ import (
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
-// This file makes reads and writes through the kernel's cache meet the hook.
+// This file makes reads and writes through the kernel's cache chances for the rules.
 
 const (
 	// retryWindow is how soon the kernel's own retry follows a failed read-ahead.
 	retryWindow = time.Second
-	// writebackPatience bounds how long the hook may hold a mapped page on its way
+	// writebackPatience bounds how long a rule may hold a mapped page on its way
 	// to the disk. Nobody can interrupt that write, and a dying process waits for it.
 	writebackPatience = time.Second
 )
 
 // admission is the latest read that beforeRead let through on a file.
 type admission struct {
-	by *faults.FileHook
-	// byPage is set if the hook wants to see the bytes that the caller reads, and
+	by *ruleSet
+	// byPage is set if a rule wants to see the bytes that the caller reads, and
 	// refusedUpTo is where the read-ahead that was refused for that reason ends.
 	byPage      bool
 	refusedUpTo uint64
 }
 
-// beforeRead answers the kernel's question about a file's size. Under a hook it
-// asks that once in each read of a cached file, whatever is in the cache and with
-// no lock held, so this is where such a read meets the hook. A seek to the file's
-// end cannot be told from a read.
+// beforeRead answers the kernel's question about a file's size. While a rule can
+// strike its reads, the kernel asks that once in each read of a cached file, whatever
+// is in the cache and with no lock held, so this is where such a read is a chance. A
+// seek to the file's end cannot be told from a read.
 func (fs *fileSystem) beforeRead(interrupt <-chan struct{}, in *fuse.GetAttrIn, out *fuse.AttrOut) fuse.Status {
-	f, admitted := fs.files.get(in.Fh()), admission{by: fs.hook.Load()}
-	if f.route == cached && admitted.by != nil {
-		o := operation{op: faults.OpRead, node: f.node}
-		if code := fs.admit(interrupt, &in.InHeader, o); !code.Ok() {
+	f, admitted := fs.files.get(in.Fh()), admission{by: fs.rules.Load()}
+	if f.route == cached && fs.watchesReads(f.node) {
+		if code := fs.admit(interrupt, &in.InHeader, operation{op: faults.OpRead, node: f.node}); !code.Ok() {
 			return code
 		}
-		o.size, o.bytesOnly = unix.Getpagesize(), true
-		admitted.byPage = (*admitted.by).Watches(fs.describe(o))
+		admitted.byPage = fs.watchesBytesRead(f.node)
 		f.mu.Lock()
 		f.admitted = admitted
 		f.mu.Unlock()
@@ -64,13 +62,13 @@ func (fs *fileSystem) askForRead(interrupt <-chan struct{}, in *fuse.ReadIn, f *
 	if fillsCache {
 		f.node.paged.Store(true)
 	}
-	hook := fs.hook.Load()
-	if hook == nil {
-		return faults.FileEffect{}
+	rules := fs.rules.Load()
+	if rules == nil || !fillsCache && f.route != cached {
+		return fs.ask(interrupt, &in.InHeader, o)
 	}
 
 	f.mu.Lock()
-	o.bytesOnly = f.admitted.by == hook
+	o.bytesOnly = f.admitted.by == rules
 	isAhead := o.bytesOnly && f.admitted.byPage && fillsCache && int(in.Size) > unix.Getpagesize() && in.Offset >= f.admitted.refusedUpTo
 	if isAhead {
 		f.admitted.refusedUpTo = in.Offset + uint64(in.Size)
@@ -86,7 +84,7 @@ func (fs *fileSystem) askForRead(interrupt <-chan struct{}, in *fuse.ReadIn, f *
 	return fs.ask(interrupt, &in.InHeader, o)
 }
 
-// failedRead is a read into the page cache that the hook refused.
+// failedRead is a read into the page cache that a rule refused.
 type failedRead struct {
 	errno      syscall.Errno
 	start, end uint64
@@ -115,13 +113,15 @@ func (f *file) swapFailed(next failedRead) (last failedRead) {
 	return last
 }
 
-// askForWriteback is ask for a write from the page cache.
-func (fs *fileSystem) askForWriteback(in *fuse.InHeader, o operation) faults.FileEffect {
-	patience, cancel := context.WithTimeout(fs.ctx, writebackPatience)
-	defer cancel()
-	effect := fs.ask(patience.Done(), in, o)
-	if patience.Err() != nil && effect.Errno == unix.EINTR {
-		effect.Errno = 0
+// hurried is a strike on a write from the page cache.
+func hurried(strike Strike) Strike {
+	return func(ctx context.Context) faults.FileEffect {
+		patience, cancel := context.WithTimeout(ctx, writebackPatience)
+		defer cancel()
+		effect := strike(patience)
+		if patience.Err() != nil && effect.Errno == unix.EINTR {
+			effect.Errno = 0
+		}
+		return effect
 	}
-	return effect
 }

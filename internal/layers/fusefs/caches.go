@@ -3,33 +3,39 @@
 package fusefs
 
 import (
-	"encoding/binary"
-	"fmt"
-	"io"
 	"log/slog"
-	"os"
-	"os/exec"
 	"time"
 
-	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
+
+	"github.com/faultcsi/faultcsi/internal/layers/process"
+	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
+// This file lets the kernel cache whatever no rule can strike, and nothing else.
+
 const (
-	// helperVariable, set to a layer's mount point, turns this program into dropPages.
-	helperVariable = "FAULTCSI_DROP_PAGES"
-	// helperPatience is how long SetHook waits for pages that a fault is holding.
+	// cacheTime is how long the kernel may trust a name, or a file's attributes.
+	cacheTime = time.Second
+	// helperPatience is how long SetRules waits for pages that a fault is holding.
 	helperPatience = 2 * time.Second
 )
 
-func init() {
-	if mountpoint := os.Getenv(helperVariable); mountpoint != "" {
-		if err := dropPages(mountpoint, os.Stdin); err != nil {
-			fmt.Fprintln(os.Stderr, err)
-			os.Exit(1)
-		}
-		os.Exit(0)
+// mustAsk reports whether each stat and each read of a node has to reach the layer.
+func (fs *fileSystem) mustAsk(n *node) bool {
+	return fs.ending.Load() || fs.watches(operation{op: faults.OpStat, node: n}) || fs.watchesReads(n)
+}
+
+// attributeTime returns how long the kernel may trust the attributes that it is about to get.
+func (fs *fileSystem) attributeTime(n *node) time.Duration {
+	if fs.mustAsk(n) {
+		return 0
 	}
+	// Rules that came just before the mark was set did not see it.
+	if wasTrusted := n.trusted.Swap(true); !wasTrusted && fs.mustAsk(n) {
+		return 0
+	}
+	return cacheTime
 }
 
 // dropAttributes never blocks. It fails only for a node that the kernel has
@@ -39,14 +45,32 @@ func (fs *fileSystem) dropAttributes(n *node) {
 	fs.server.InodeNotify(n.id, noPages, 0)
 }
 
+// dropAllAttributes leaves alone the nodes that have none cached: the kernel would
+// ignore an answer that is on its way from beforeRead.
 func (fs *fileSystem) dropAllAttributes() {
 	for _, n := range fs.nodes.all() {
+		if n.trusted.Swap(false) {
+			fs.dropAttributes(n)
+		}
+	}
+}
+
+// noteNewName is for a node that a rename may have brought under a rule's path=,
+// along with all that lies below it. The node may be nil.
+func (fs *fileSystem) noteNewName(n *node) {
+	rules := fs.rules.Load()
+	if n == nil || rules == nil || !rules.ByPath() {
+		return
+	}
+	if n.fileType == unix.S_IFDIR {
+		if rules.Watches(faults.FileRequest{Op: faults.OpStat}) || rules.Watches(faults.FileRequest{Op: faults.OpRead, Size: unix.Getpagesize()}) {
+			fs.dropAllAttributes()
+		}
+	} else if fs.mustAsk(n) && n.trusted.Swap(false) {
 		fs.dropAttributes(n)
 	}
 }
 
-// dropOpenFilesPages needs a helper process. Dropping pages waits for this server,
-// so a thread of ours that was killed in the middle of it would never end.
 func (l *Layer) dropOpenFilesPages() {
 	var paged []uint64
 	for _, f := range l.fs.files.all() { // The pages of any other file go when it is opened.
@@ -58,63 +82,25 @@ func (l *Layer) dropOpenFilesPages() {
 		return
 	}
 	done := make(chan struct{})
-	l.helpers.Go(func() {
+	go func() {
 		defer close(done)
-		if err := l.runHelper(paged); err != nil && !l.Stale() {
-			slog.Error("could not drop the file layer's pages", "mountpoint", l.mountpoint, "error", err)
-		}
-	})
+		l.logFailure("could not drop the file layer's pages", l.runDropPages(paged))
+	}()
 	select {
 	case <-done:
 	case <-time.After(helperPatience):
 	}
 }
 
-func (l *Layer) runHelper(ids []uint64) error {
-	helper := &exec.Cmd{Path: "/proc/self/exe", Args: os.Args[:1], Env: []string{helperVariable + "=" + l.mountpoint}, Stderr: os.Stderr}
-	input, err := helper.StdinPipe()
-	if err != nil {
-		return err
+// limitNodes makes the kernel forget the files that are not in use, whenever there are many.
+func (l *Layer) limitNodes() {
+	for range l.fs.nodes.crowded {
+		l.logFailure("could not drop the file layer's names", process.Command(DropNamesVerb, l.mountPoint).Run())
 	}
-	if err := helper.Start(); err != nil {
-		return err
-	}
-	pid := uint32(helper.Process.Pid)
-	l.fs.helperIDs.Store(pid, struct{}{})
-	defer l.fs.helperIDs.Delete(pid)
-	// If these fail the helper has ended, and Wait says why.
-	_ = binary.Write(input, binary.NativeEndian, ids)
-	_ = input.Close()
-	return helper.Wait()
 }
 
-func (fs *fileSystem) isHelper(caller *fuse.InHeader) bool {
-	_, is := fs.helperIDs.Load(caller.Pid)
-	return is
-}
-
-// dropPages opens each node through the mount, at which the kernel drops its
-// pages. Run during init, it is on the main thread, whose ID is the process's.
-func dropPages(mountpoint string, input io.Reader) error {
-	const handleType = 0x81 // FILEID_INO64_GEN: a node's upper half, lower half and generation
-	ids, err := io.ReadAll(input)
-	if err != nil {
-		return err
+func (l *Layer) logFailure(message string, err error) {
+	if err != nil && !l.fs.disconnected() {
+		slog.Error(message, "mountPoint", l.mountPoint, "error", err)
 	}
-	root, err := unix.Open(mountpoint, unix.O_RDONLY|unix.O_DIRECTORY, 0)
-	if err != nil {
-		return fmt.Errorf("open %s: %w", mountpoint, err)
-	}
-	for ; len(ids) >= 8; ids = ids[8:] {
-		id := binary.NativeEndian.Uint64(ids)
-		var handle []byte
-		for _, word := range []uint32{uint32(id >> 32), uint32(id), 0} {
-			handle = binary.NativeEndian.AppendUint32(handle, word)
-		}
-		// A node that has been forgotten meanwhile has no pages.
-		if fd, err := unix.OpenByHandleAt(root, unix.NewFileHandle(handleType, handle), unix.O_RDONLY); err == nil {
-			closeFD(fd)
-		}
-	}
-	return nil
 }

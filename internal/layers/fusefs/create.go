@@ -60,7 +60,7 @@ func (fs *fileSystem) Create(interrupt <-chan struct{}, in *fuse.CreateIn, name 
 	return fs.makeFile(interrupt, in, name, name, unix.O_CREAT|unix.O_EXCL, out)
 }
 
-// Tmpfile gives the hook "#" as the name of a file that has none.
+// Tmpfile gives the rules "#" as the name of a file that has none.
 func (fs *fileSystem) Tmpfile(interrupt <-chan struct{}, in *fuse.CreateIn, out *fuse.CreateOut) fuse.Status {
 	code := fs.makeFile(interrupt, in, "#", ".", unix.O_TMPFILE, out)
 	if code.Ok() {
@@ -90,7 +90,7 @@ func (fs *fileSystem) makeFile(interrupt <-chan struct{}, in *fuse.CreateIn, nam
 			fs.files.budget.close(fd)
 			return err
 		}
-		fs.files.add(n, fd, in.Flags, fs.hook.Load() == nil, &out.OpenOut)
+		fs.files.add(n, fd, in.Flags, !fs.watchesReads(n), &out.OpenOut)
 		return nil
 	})
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
-// Lookup meets no hook. A stat goes on to ask for the attributes, and meets it there.
+// Lookup is no chance for a rule. A stat goes on to ask for the attributes, and that is one.
 func (fs *fileSystem) Lookup(_ <-chan struct{}, in *fuse.InHeader, name string, out *fuse.EntryOut) fuse.Status {
 	e := fs.nodes.entry(in.NodeId, name)
 	return fs.with(e.dir, func(dir int) error { return fs.lookup(dir, e, out) })
@@ -36,7 +36,7 @@ func (fs *fileSystem) introduce(fd int, e entry, out *fuse.EntryOut) (*node, err
 	}
 	out.NodeId = n.id
 	out.SetEntryTimeout(cacheTime)
-	out.SetAttrTimeout(fs.attributeTime())
+	out.SetAttrTimeout(fs.attributeTime(n))
 	return n, nil
 }
 
@@ -79,6 +79,8 @@ func (fs *fileSystem) Rename(interrupt <-chan struct{}, in *fuse.RenameIn, oldNa
 	})
 	if code.Ok() {
 		fs.nodes.renamed(from, to, exchange)
+		fs.noteNewName(fs.nodes.at(to))
+		fs.noteNewName(fs.nodes.at(from))
 	}
 	return code
 }

@@ -151,7 +151,7 @@ func TestFilesCostNoDescriptorsOnceClosedOrDeleted(t *testing.T) {
 	testenv.Eventually(t, "deleted files are let go", settled)
 }
 
-func TestOnePodCannotUseUpTheServersDescriptors(t *testing.T) {
+func TestAPodCannotUseUpTheLayersDescriptors(t *testing.T) {
 	r := newRig(t)
 	r.create("f", "")
 	var limit unix.Rlimit
@@ -164,7 +164,7 @@ func TestOnePodCannotUseUpTheServersDescriptors(t *testing.T) {
 		}
 	}
 	wantErrno(t, "open", err, unix.ENFILE)
-	if open := r.openDescriptors(); uint64(open) > limit.Cur/2 {
+	if open := r.openDescriptors(); uint64(open) > min(limit.Cur/8*7, maxOpenFiles+100) {
 		t.Errorf("the server has %d of its %d descriptors open", open, limit.Cur)
 	}
 }

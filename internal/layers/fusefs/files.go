@@ -45,9 +45,9 @@ type fileTable struct {
 
 // add takes over a descriptor that was charged to the budget, and completes the
 // answer to its open.
-func (t *fileTable) add(n *node, fd int, flags uint32, idle bool, out *fuse.OpenOut) {
+func (t *fileTable) add(n *node, fd int, flags uint32, mayCache bool, out *fuse.OpenOut) {
 	f := &file{node: n, fd: fd, flags: int(flags & inheritedFlags), directFD: noFD}
-	if f.route = n.users.join(flags, idle, t.canBypassCache); n.fileType == unix.S_IFREG {
+	if f.route = n.users.join(flags, mayCache, t.canBypassCache); n.fileType == unix.S_IFREG {
 		out.OpenFlags = f.route.openFlags()
 	}
 	t.mu.Lock()
@@ -92,11 +92,4 @@ func (t *fileTable) release(id uint64) {
 	f.node.locks.released(id)
 	t.budget.close(f.fd)
 	t.budget.close(f.directFD)
-}
-
-// close releases what an aborted connection left open. No request may be running.
-func (t *fileTable) close() {
-	for id := range t.byID {
-		t.release(id)
-	}
 }

@@ -3,7 +3,6 @@
 package fusefs
 
 import (
-	"context"
 	"errors"
 	"log/slog"
 	"runtime/debug"
@@ -11,80 +10,37 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
-	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
-
-	"github.com/faultcsi/faultcsi/pkg/faults"
 )
-
-// cacheTime is how long the kernel may trust a name, and an idle layer's attributes.
-const cacheTime = time.Second
 
 // fileSystem answers the kernel's requests. The kernel checks permissions and
 // resolves links, so a request only ever names a known inode and one entry in it.
 type fileSystem struct {
 	fuse.RawFileSystem // answers ENOSYS, on which the kernel does without
 
-	ctx       context.Context //nolint:containedctx // go-fuse's callbacks take none
+	device    int // /dev/fuse, which the server owns
+	done      chan struct{}
 	server    *fuse.Server
 	nodes     *nodeTable
 	files     *fileTable
-	hook      atomic.Pointer[faults.FileHook]
-	helperIDs sync.Map // of our own processes, which meet no hook
+	held      *heldBuffers
+	rules     atomic.Pointer[ruleSet]
+	helperIDs sync.Map // the threads of our own helper processes, which no rule strikes
 	// ending makes the kernel ask about every file, so that it learns of an abort.
 	ending atomic.Bool
 }
 
-func newFileSystem(ctx context.Context, nodes *nodeTable, canBypassCache bool) *fileSystem {
+func newFileSystem(device int, nodes *nodeTable, spillDir string, canBypassCache bool) *fileSystem {
 	return &fileSystem{
 		RawFileSystem: fuse.NewDefaultRawFileSystem(),
-		ctx:           ctx,
+		device:        device,
+		done:          make(chan struct{}),
 		nodes:         nodes,
 		files:         &fileTable{budget: nodes.budget, canBypassCache: canBypassCache, byID: map[uint64]*file{}},
+		held:          newHeldBuffers(spillDir),
 	}
-}
-
-// operation is a request as the hook will hear of it.
-type operation struct {
-	op    faults.FileOp
-	node  *node // the file that it acts on, if that exists
-	entry entry // the name that it makes or removes, if any
-	to    entry // where a rename takes that name
-	size  int
-	// These are as in faults.FileRequest.
-	opens, bytesOnly bool
-}
-
-func (fs *fileSystem) describe(o operation) faults.FileRequest {
-	paths := fs.nodes.paths(o.node, o.entry, o.to)
-	return faults.FileRequest{Op: o.op, Path: paths[0], OtherPaths: paths[1:], Size: o.size, Opens: o.opens, BytesOnly: o.bytesOnly}
-}
-
-// ask consults the hook, which may block until the caller is interrupted.
-func (fs *fileSystem) ask(interrupt <-chan struct{}, caller *fuse.InHeader, o operation) faults.FileEffect {
-	hook := fs.hook.Load()
-	if hook == nil || fs.isHelper(caller) {
-		return faults.FileEffect{}
-	}
-	ctx, cancel := context.WithCancel(fs.ctx)
-	defer cancel()
-	defer context.AfterFunc(&fuse.Context{Cancel: interrupt}, cancel)()
-	return (*hook).File(ctx, fs.describe(o))
-}
-
-// admit is ask for an operation that can only be delayed or refused.
-func (fs *fileSystem) admit(interrupt <-chan struct{}, caller *fuse.InHeader, o operation) fuse.Status {
-	return fuse.Status(fs.ask(interrupt, caller, o).Errno)
-}
-
-// attributeTime is zero under a hook, so that every stat and every read reaches it.
-func (fs *fileSystem) attributeTime() time.Duration {
-	if fs.hook.Load() != nil || fs.ending.Load() {
-		return 0
-	}
-	return cacheTime
 }
 
 // with runs do on an O_PATH descriptor of a node. Such a descriptor opens

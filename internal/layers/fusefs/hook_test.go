@@ -20,7 +20,7 @@ import (
 
 func second[T any](_ T, err error) error { return err }
 
-func TestEachOperationMeetsTheHookAtOnce(t *testing.T) {
+func TestEachOperationIsAChanceAtOnce(t *testing.T) {
 	inBothModes(t, func(t *testing.T, r *rig) {
 		f := r.create("f", "data")
 		r.create("old", "")
@@ -81,7 +81,7 @@ func TestOneCallIsOneRequestWithTheFilesPresentNames(t *testing.T) {
 
 	var got []string
 	for _, req := range r.do("seen") {
-		got = append(got, fmt.Sprint(req.Op, " ", req.Path, req.OtherPaths, req.Size))
+		got = append(got, fmt.Sprint(req.Op, " ", req.Paths[0], req.Paths[1:], req.Size))
 	}
 	equal(t, "requests", strings.Join(got, "; "), "write a/b/f[] 300000; write c/b/f[] 300000; write c/b/f[hard] 300000; "+
 		"write hard[] 300000; write hard[] 300000; read hard[] 7; write empty[] 1; fsync empty[] 0")
@@ -139,7 +139,7 @@ func hang(t *testing.T, r *rig) *exec.Cmd {
 	return reader
 }
 
-func TestASignalEndsAHungCaller(t *testing.T) {
+func TestAFatalSignalEndsAHungCaller(t *testing.T) {
 	inBothModes(t, func(t *testing.T, r *rig) {
 		for range 2 { // The first must leave nothing in the way of the second.
 			reader := hang(t, r)
@@ -156,18 +156,6 @@ func TestAHungHookOnlyDelaysMappedPages(t *testing.T) {
 	mapping[0] = 'b'
 	must(t, unix.Msync(mapping, unix.MS_SYNC))
 	equal(t, "backing file", string(value(os.ReadFile(r.backing+"/f"))(t)), "b")
-}
-
-func TestAbortLeavesAStaleMountAndFreesTheBacking(t *testing.T) {
-	r := newRig(t)
-	open := r.create("open", "")
-	reader := hang(t, r)
-	r.do("abort")
-	equal(t, "the reader", reader.Wait().Error(), "exit status 1")
-	wantErrno(t, "write", second(open.WriteString("x")), unix.ENOTCONN)
-	wantErrno(t, "stat", second(os.Stat(r.root)), unix.ENOTCONN)
-	r.hook(script{})
-	shell(t, r.backing+"/..", nil, `umount backing; mount -o loop image backing`)
 }
 
 // The hardest case: the server is killed while it drops the pages of a file, one

@@ -36,7 +36,7 @@ func (fs *fileSystem) open(interrupt <-chan struct{}, in *fuse.InHeader, flags u
 	}
 	fd, err := fs.files.budget.open(func() (int, error) { return fs.nodes.open(n, int(flags&(inheritedFlags|unix.O_TRUNC))) })
 	if err == nil {
-		fs.files.add(n, fd, flags, fs.hook.Load() == nil, out)
+		fs.files.add(n, fd, flags, !fs.watchesReads(n), out)
 	}
 	return status(err)
 }
@@ -61,8 +61,8 @@ func (fs *fileSystem) Release(_ <-chan struct{}, in *fuse.ReleaseIn) { fs.files.
 
 func (fs *fileSystem) Read(interrupt <-chan struct{}, in *fuse.ReadIn, buffer []byte) (fuse.ReadResult, fuse.Status) {
 	f := fs.files.get(in.Fh)
-	o := operation{op: faults.OpRead, node: f.node}
-	if stat := (unix.Stat_t{}); fs.hook.Load() != nil && unix.Fstat(f.fd, &stat) == nil {
+	o := operation{op: faults.OpRead, node: f.node, size: int(in.Size), spare: buffer}
+	if stat := (unix.Stat_t{}); fs.watchesBytesRead(f.node) && unix.Fstat(f.fd, &stat) == nil {
 		o.size = int(max(0, min(int64(in.Size), stat.Size-int64(in.Offset)))) // A caller's buffer may be far larger than the file.
 	}
 	effect := fs.askForRead(interrupt, in, f, o)
@@ -86,50 +86,68 @@ func (fs *fileSystem) Read(interrupt <-chan struct{}, in *fuse.ReadIn, buffer []
 }
 
 func (fs *fileSystem) Write(interrupt <-chan struct{}, in *fuse.WriteIn, data []byte) (uint32, fuse.Status) {
-	f, flags := fs.files.get(in.Fh), in.Flags
-	o := operation{op: faults.OpWrite, node: f.node, size: len(data)}
-	var effect faults.FileEffect
+	f := fs.files.get(in.Fh)
+	strike := fs.chance(&in.InHeader, operation{op: faults.OpWrite, node: f.node, size: len(data)})
 	if in.WriteFlags&fuse.WRITE_CACHE != 0 {
-		effect, flags = fs.askForWriteback(&in.InHeader, o), 0
-	} else {
-		effect = fs.ask(interrupt, &in.InHeader, o)
-	}
-	if effect.Errno != 0 {
-		return 0, fuse.Status(effect.Errno)
-	}
-	if in.WriteFlags&fuse.WRITE_KILL_SUIDGID != 0 {
-		if err := fs.clearSetID(f); err != nil {
-			return 0, status(err)
+		in.Flags = 0 // They are those of any one of the files that have the page mapped.
+		if strike != nil {
+			strike = hurried(strike)
 		}
 	}
-	if effect.Tear != nil {
-		// Should the first part fail too, the power goes all the same.
-		_, _ = fs.write(f, data[:tearPoint(len(data))], in.Offset, flags&^unix.O_DIRECT)
-		_ = unix.Fsync(f.fd)
-		effect.Tear()
-		return 0, fuse.EIO
+	var size int
+	var err error
+	if strike == nil {
+		size, err = fs.writeFor(in, f, data)
+	} else {
+		size, err = fs.strikeWrite(interrupt, strike, in, f, data)
 	}
-	size, err := fs.write(f, data, in.Offset, flags)
 	if err != nil {
 		return 0, status(err)
 	}
-	if flags&unix.O_DSYNC != 0 && f.route != cached { // For a cached file the kernel sends the fsync itself.
-		return uint32(size), fs.sync(interrupt, &in.InHeader, f, flags&unix.O_SYNC != unix.O_SYNC)
+	if in.Flags&unix.O_DSYNC != 0 && f.route != cached { // For a cached file the kernel sends the fsync itself.
+		return uint32(size), fs.sync(interrupt, &in.InHeader, f, in.Flags&unix.O_SYNC != unix.O_SYNC, data)
 	}
 	return uint32(size), fuse.OK
 }
 
-// write leaves appending to the backing file, as the kernel's idea of where the
-// file ends may be a lie that the hook told.
-func (fs *fileSystem) write(f *file, data []byte, offset uint64, flags uint32) (int, error) {
-	fd, err := fs.files.descriptor(f, flags)
+func (fs *fileSystem) strikeWrite(interrupt <-chan struct{}, strike Strike, in *fuse.WriteIn, f *file, data []byte) (int, error) {
+	ctx, cancel := fs.untilKilled(interrupt, in.Pid)
+	defer cancel()
+	effect, release := fs.held.strikeKeeping(ctx, strike, data)
+	defer release()
+	if effect.Tear != nil {
+		// Whatever goes wrong with the first part, the power goes all the same.
+		defer fs.dropAllAttributes()
+		defer effect.Tear()
+	}
+	switch {
+	case effect.Errno != 0:
+		return 0, effect.Errno
+	case effect.Tear != nil:
+		in.Flags &^= unix.O_DIRECT
+		_, _ = fs.writeFor(in, f, data[:tearPoint(len(data))])
+		_ = unix.Fsync(f.fd)
+		return 0, unix.EIO
+	}
+	return fs.writeFor(in, f, data)
+}
+
+// writeFor leaves appending to the backing file, as the kernel's idea of where the
+// file ends may be a lie that a rule told.
+func (fs *fileSystem) writeFor(in *fuse.WriteIn, f *file, data []byte) (int, error) {
+	if in.WriteFlags&fuse.WRITE_KILL_SUIDGID != 0 {
+		if err := fs.clearSetID(f); err != nil {
+			return 0, err
+		}
+	}
+	fd, err := fs.files.descriptor(f, in.Flags)
 	if err != nil {
 		return 0, err
 	}
-	if flags&unix.O_APPEND != 0 {
-		return unix.Pwritev2(fd, [][]byte{data}, int64(offset), unix.RWF_APPEND)
+	if in.Flags&unix.O_APPEND != 0 {
+		return unix.Pwritev2(fd, [][]byte{data}, int64(in.Offset), unix.RWF_APPEND)
 	}
-	return unix.Pwrite(fd, data, int64(offset))
+	return unix.Pwrite(fd, data, int64(in.Offset))
 }
 
 // tearPoint is the middle of a write, in whole sectors if it spans several.
@@ -141,11 +159,11 @@ func tearPoint(size int) int {
 }
 
 func (fs *fileSystem) Fsync(interrupt <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
-	return fs.sync(interrupt, &in.InHeader, fs.files.get(in.Fh), in.FsyncFlags&fsyncDataOnly != 0)
+	return fs.sync(interrupt, &in.InHeader, fs.files.get(in.Fh), in.FsyncFlags&fsyncDataOnly != 0, nil)
 }
 
-func (fs *fileSystem) sync(interrupt <-chan struct{}, in *fuse.InHeader, f *file, dataOnly bool) fuse.Status {
-	if code := fs.admit(interrupt, in, operation{op: faults.OpFsync, node: f.node}); !code.Ok() {
+func (fs *fileSystem) sync(interrupt <-chan struct{}, in *fuse.InHeader, f *file, dataOnly bool, spare []byte) fuse.Status {
+	if code := fs.admit(interrupt, in, operation{op: faults.OpFsync, node: f.node, spare: spare}); !code.Ok() {
 		return code
 	}
 	if dataOnly {

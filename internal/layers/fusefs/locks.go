@@ -175,8 +175,6 @@ func (fs *fileSystem) setLock(interrupt <-chan struct{}, in *fuse.LkIn, wait boo
 			return fuse.EAGAIN
 		case <-interrupt:
 			return fuse.EINTR
-		case <-fs.ctx.Done():
-			return fuse.EINTR
 		}
 	}
 	return fuse.OK

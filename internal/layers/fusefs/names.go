@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// entry is a name in a directory. Names are kept only to tell the hook a file's
+// entry is a name in a directory. Names are kept only to tell the rules a file's
 // path; nothing is ever opened through them.
 type entry struct {
 	dir  *node
@@ -48,6 +48,10 @@ func (t *nodeTable) bind(name entry, n *node) {
 		return
 	}
 	t.unbind(name)
+	n.renames.Add(1)
+	if n.fileType == unix.S_IFDIR && len(n.names) > 0 {
+		t.directoryMoves.Add(1)
+	}
 	if len(n.names) == 1 && t.byEntry[n.names[0]] != n {
 		n.names = n.names[:0]
 	}
@@ -61,10 +65,14 @@ func (t *nodeTable) unbind(name entry) *node {
 	n := t.byEntry[name]
 	delete(t.byEntry, name)
 	if n != nil && len(n.names) > 1 {
+		n.renames.Add(1)
 		n.names = slices.DeleteFunc(n.names, func(e entry) bool { return e == name })
 	}
 	return n
 }
+
+// pathsVersion grows whenever a node's paths may have changed.
+func (t *nodeTable) pathsVersion(n *node) uint64 { return n.renames.Load() + t.directoryMoves.Load() }
 
 // paths spells out the entries that are set, then the node's names. It returns
 // at least one path.

@@ -13,6 +13,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// maxNewNodes bounds a layer's memory. Left to itself, the kernel remembers every
+// file that a pod has looked at until the whole node is short of memory.
+const maxNewNodes = 1 << 15
+
 // node is a backing inode that the kernel knows of. It is reached by its file
 // handle, which no rename or planted link can redirect, and which costs no
 // descriptor however many files a pod looks at.
@@ -21,6 +25,9 @@ type node struct {
 	handle   unix.FileHandle
 	fileType uint32
 	paged    atomic.Bool // the kernel may hold pages of it
+	trusted  atomic.Bool // the kernel may hold its attributes, and not ask for them
+	renames  atomic.Uint64
+	hook     atomic.Pointer[nodeHook]
 	locks    lockTable
 	users    users
 
@@ -35,9 +42,14 @@ type nodeTable struct {
 	backing int
 	root    *node
 	budget  *budget
+	// directoryMoves counts the renames that change the paths of other nodes.
+	directoryMoves atomic.Uint64
+	// crowded holds a token once the nodes have grown by maxNewNodes.
+	crowded chan struct{}
 
 	mu       sync.RWMutex
 	lastID   uint64
+	fewest   int // the fewest nodes since they were last crowded
 	byID     map[uint64]*node
 	byHandle map[string]*node
 	byEntry  map[entry]*node
@@ -53,7 +65,7 @@ func newNodeTable(backing string) (*nodeTable, error) {
 		return nil, fmt.Errorf("open %s: %w", backing, err)
 	}
 	t := &nodeTable{
-		backing: fd, budget: budget, lastID: fuse.FUSE_ROOT_ID - 1,
+		backing: fd, budget: budget, crowded: make(chan struct{}, 1), lastID: fuse.FUSE_ROOT_ID - 1,
 		byID: map[uint64]*node{}, byHandle: map[string]*node{}, byEntry: map[entry]*node{},
 	}
 	if t.root, err = t.remember(fd, unix.S_IFDIR, entry{}); err != nil {
@@ -88,12 +100,26 @@ func (t *nodeTable) remember(fd int, mode uint32, name entry) (*node, error) {
 		t.lastID++
 		n = &node{id: t.lastID, handle: handle, fileType: mode & unix.S_IFMT, kept: noFD}
 		t.byID[n.id], t.byHandle[string(handle.Bytes())] = n, n
+		t.noteGrowth()
 	}
 	n.lookups++
 	if name.dir != nil {
 		t.bind(name, n)
 	}
 	return n, nil
+}
+
+// noteGrowth needs the table's mutex. It counts from the fewest nodes and not from
+// none, since the kernel cannot forget those that are in use.
+func (t *nodeTable) noteGrowth() {
+	if len(t.byID) < t.fewest+maxNewNodes {
+		return
+	}
+	t.fewest = len(t.byID)
+	select {
+	case t.crowded <- struct{}{}:
+	default: // The token is there already.
+	}
 }
 
 func (t *nodeTable) forget(id, lookups uint64) {
@@ -106,6 +132,7 @@ func (t *nodeTable) forget(id, lookups uint64) {
 	kept := noFD
 	if n.lookups -= lookups; n.lookups == 0 {
 		delete(t.byID, id)
+		t.fewest = min(t.fewest, len(t.byID))
 		delete(t.byHandle, string(n.handle.Bytes()))
 		for _, name := range n.names {
 			if t.byEntry[name] == n {
@@ -161,16 +188,6 @@ func (t *nodeTable) keepEntry(dir int, name entry) {
 	if n := t.at(name); n != nil {
 		t.keep(n, func() (int, error) { return openEntry(dir, name.name) })
 	}
-}
-
-func (t *nodeTable) close() {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	for _, n := range t.byID {
-		t.budget.close(n.kept)
-	}
-	clear(t.byID)
-	closeFD(t.backing)
 }
 
 // openEntry gets an O_PATH descriptor for one entry, which cannot lie outside dir.

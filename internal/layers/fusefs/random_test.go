@@ -63,7 +63,7 @@ func TestRandomStepsMatchExt4(t *testing.T) {
 			must(t, value(os.Open(layered+"/"+file))(t).Close())
 		}
 		for i, req := range r.do("idle") {
-			if !slices.Contains(append(req.OtherPaths, req.Path), path.Base(layered)+"/"+files[i]) {
+			if !slices.Contains(req.Paths, path.Base(layered)+"/"+files[i]) {
 				rt.Fatalf("%s was opened, and the hook heard %+v", files[i], req)
 			}
 		}

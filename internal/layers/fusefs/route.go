@@ -14,9 +14,9 @@ import (
 
 // route is the way that an open file's data takes, which is fixed when it is opened.
 //
-// Past the kernel's cache, each read and write is one request, and so meets the
-// rules exactly. Through it, reads are far faster, and cached.go makes them meet
-// the rules too; but a write can arrive in pieces.
+// Past the kernel's cache, each read and write is one request, and so is one chance
+// for the rules. Through it, reads are far faster, and cached.go makes each one
+// chance too; but a write can arrive in pieces.
 type route int
 
 const (
@@ -42,10 +42,10 @@ type users struct {
 	closing map[*file]time.Time
 }
 
-// join chooses the cache for a file that is opened only to be read while no rule
-// is set. A write past the cache can leave an old page in it, so cached files and
-// uncached writers never meet: whichever came first decides.
-func (u *users) join(flags uint32, idle, canBypassCache bool) route {
+// join chooses the cache for a file that is opened only to be read, if no rule can
+// strike its reads. A write past the cache can leave an old page in it, so cached
+// files and uncached writers are never open together: whichever came first decides.
+func (u *users) join(flags uint32, mayCache, canBypassCache bool) route {
 	writes := flags&unix.O_ACCMODE != unix.O_RDONLY
 	if writes && canBypassCache {
 		poll.Within(poll.Briefly, u.noReleaseIsDue)
@@ -58,7 +58,7 @@ func (u *users) join(flags uint32, idle, canBypassCache bool) route {
 		chosen = cached
 	case writes:
 		chosen = uncachedWriter
-	case idle && flags&unix.O_DIRECT == 0 && u.count[uncachedWriter] == 0:
+	case mayCache && flags&unix.O_DIRECT == 0 && u.count[uncachedWriter] == 0:
 		chosen = cached
 	}
 	u.count[chosen]++

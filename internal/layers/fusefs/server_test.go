@@ -19,6 +19,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/faultcsi/faultcsi/internal/layers/process"
 	"github.com/faultcsi/faultcsi/internal/storage/kernel"
 	"github.com/faultcsi/faultcsi/internal/testing/testenv"
 	"github.com/faultcsi/faultcsi/pkg/faults"
@@ -27,15 +28,22 @@ import (
 // A process must not use a layer that it serves, so the tests serve theirs from a
 // child, and steer it with commands.
 func TestMain(m *testing.M) {
-	if os.Args[0] == "serve-layer" {
-		serveLayer(os.Args[1], os.Args[2], os.Args[3] == "cached")
+	if len(os.Args) == 5 && os.Args[1] == "serve" {
+		serveLayer(os.Args[2], os.Args[3], os.Args[4] == "cached")
+		return
+	}
+	if len(os.Args) == 4 && os.Args[1] == process.Subcommand {
+		helper := map[string]func(string) error{DropPagesVerb: DropPages, DropNamesVerb: DropNames}[os.Args[2]]
+		if err := helper(os.Args[3]); err != nil {
+			log.Fatal(err)
+		}
 		return
 	}
 	testenv.Main(m)
 }
 
 type command struct {
-	Verb   string // "hook", "idle", "abort", "close" or "seen"
+	Verb   string // "hook", "idle" or "seen"
 	Script script
 }
 
@@ -48,32 +56,50 @@ type script struct {
 	Hang, Tear, Once bool
 }
 
-type scriptedHook struct {
-	script
-
-	mu   sync.Mutex
-	seen []faults.FileRequest
+// seenRequest is a request that a script has struck.
+type seenRequest struct {
+	faults.FileRequest
+	Paths []string
 }
 
+// scriptedHook is a script as Rules, and as the Hook for some paths.
+type scriptedHook struct {
+	script
+	paths []string
+	*record
+}
+
+type record struct {
+	mu   sync.Mutex
+	seen []seenRequest
+}
+
+func (scriptedHook) ByPath() bool { return true }
+
+func (h scriptedHook) For(paths []string) Hook { return scriptedHook{h.script, paths, h.record} }
+
 // Watches is as for the real faults: a read is corrupted by its bytes, and otherwise struck as a call.
-func (h *scriptedHook) Watches(req faults.FileRequest) bool {
+func (h scriptedHook) Watches(req faults.FileRequest) bool {
 	if h.Corrupt && req.Size == 0 || !h.Corrupt && req.BytesOnly {
 		return false
 	}
-	return slices.Contains(h.Ops, req.Op) && (req.Op != faults.OpStat || req.Path != ".")
+	return slices.Contains(h.Ops, req.Op) && (req.Op != faults.OpStat || !slices.Contains(h.paths, "."))
 }
 
-func (h *scriptedHook) File(ctx context.Context, req faults.FileRequest) faults.FileEffect {
+func (h scriptedHook) Chance(req faults.FileRequest) Strike {
 	if !h.Watches(req) {
-		return faults.FileEffect{}
+		return nil
 	}
 	h.mu.Lock()
-	h.seen = append(h.seen, req)
-	again := len(h.seen) > 1
-	h.mu.Unlock()
-	if h.Once && again {
-		return faults.FileEffect{}
+	defer h.mu.Unlock()
+	h.seen = append(h.seen, seenRequest{req, h.paths})
+	if h.Once && len(h.seen) > 1 {
+		return nil
 	}
+	return h.strike
+}
+
+func (h scriptedHook) strike(ctx context.Context) faults.FileEffect {
 	effect := faults.FileEffect{Errno: h.Errno, Corrupt: h.Corrupt, Attributes: h.Attributes}
 	if h.Hang {
 		<-ctx.Done()
@@ -87,8 +113,8 @@ func (h *scriptedHook) File(ctx context.Context, req faults.FileRequest) faults.
 
 func serveLayer(backing, mountpoint string, cached bool) {
 	unix.Umask(0o077) // It must not show in the files that callers make.
-	layer, err := mount(backing, mountpoint, !cached && canMapUncachedFiles())
-	hook := &scriptedHook{}
+	layer, err := mount(Config{backing, mountpoint, filepath.Dir(backing)}, !cached && canMapUncachedFiles())
+	hook := scriptedHook{record: &record{}}
 	for commands := json.NewDecoder(os.Stdin); err == nil; {
 		var c command
 		if err = commands.Decode(&c); errors.Is(err, io.EOF) {
@@ -96,14 +122,10 @@ func serveLayer(backing, mountpoint string, cached bool) {
 		}
 		switch c.Verb {
 		case "hook":
-			hook = &scriptedHook{script: c.Script}
-			layer.SetHook(hook)
+			hook = scriptedHook{script: c.Script, record: &record{}}
+			layer.SetRules(hook)
 		case "idle":
-			layer.SetHook(nil)
-		case "abort":
-			err = layer.Abort()
-		case "close":
-			err = layer.Close()
+			layer.SetRules(nil)
 		}
 		hook.mu.Lock()
 		err = errors.Join(err, json.NewEncoder(os.Stdout).Encode(hook.seen))
@@ -138,26 +160,25 @@ func newRigIn(t *testing.T, mode string) *rig {
 	shell(t, dir, nil, `mkdir backing layer; truncate -s 256M image; mkfs.ext4 -q image; mount -o loop,nodev image backing`)
 	t.Cleanup(func() { must(t, unix.Unmount(r.backing, 0)) })
 
-	r.server = &exec.Cmd{Path: "/proc/self/exe", Args: []string{"serve-layer", r.backing, r.root, mode}, Stderr: os.Stderr}
+	r.server = &exec.Cmd{Path: "/proc/self/exe", Args: []string{os.Args[0], "serve", r.backing, r.root, mode}, Stderr: os.Stderr}
 	r.commands = value(r.server.StdinPipe())(t)
 	r.answers = json.NewDecoder(value(r.server.StdoutPipe())(t))
 	must(t, r.server.Start())
 	t.Cleanup(func() {
 		if r.server.ProcessState == nil {
-			r.do("close")
-			must(t, errors.Join(r.commands.Close(), r.server.Wait()))
+			must(t, errors.Join(r.commands.Close(), r.server.Wait(), unix.Unmount(r.root, unix.MNT_DETACH)))
 		}
 	})
 	r.do("seen")
 	return r
 }
 
-// do returns the requests that the latest hook has met.
-func (r *rig) do(verb string) []faults.FileRequest { r.t.Helper(); return r.send(command{Verb: verb}) }
+// do returns the requests that the latest hook has struck.
+func (r *rig) do(verb string) []seenRequest { r.t.Helper(); return r.send(command{Verb: verb}) }
 
 func (r *rig) hook(s script) { r.t.Helper(); r.send(command{"hook", s}) }
 
-func (r *rig) send(c command) (seen []faults.FileRequest) {
+func (r *rig) send(c command) (seen []seenRequest) {
 	r.t.Helper()
 	must(r.t, json.NewEncoder(r.commands).Encode(c))
 	must(r.t, r.answers.Decode(&seen))
