@@ -15,7 +15,12 @@ spec:
       labels:
         app.kubernetes.io/name: faultcsi
         app.kubernetes.io/component: node
+      annotations:
+        kubectl.kubernetes.io/default-container: driver
     spec:
+      # A file layer looks at the signals of a process that hung-io holds, so that only
+      # a fatal one ends the wait. The driver kills a layer that no longer answers.
+      hostPID: true
       serviceAccountName: faultcsi-node
       priorityClassName: system-node-critical
       terminationGracePeriodSeconds: 10
@@ -35,6 +40,7 @@ spec:
             - --in-cluster
             - --registration-dir=$(KUBELET_DIR)/plugins_registry
             - --node-namespaces=/host/ns
+            - --layers-endpoint=unix:///run/faultcsi/layers.sock
             - --http-address=:9808
             - --peer-address=:9810
           env:
@@ -66,6 +72,25 @@ spec:
             - {name: data, mountPath: /var/lib/faultcsi, mountPropagation: Bidirectional}
             - {name: dev, mountPath: /dev}
             - {name: node-namespaces, mountPath: /host/ns}
+            - {name: layers, mountPath: /run/faultcsi}
+        # A container's processes die with it. This one starts those that serve file
+        # layers, so that pods do not notice when the driver crashes.
+        - name: layers
+          image: localhost/faultcsi:dev
+          imagePullPolicy: IfNotPresent
+          args:
+            - layers
+            - --endpoint=unix:///run/faultcsi/layers.sock
+          resources:
+            requests: {cpu: 10m, memory: 32Mi}
+          securityContext:
+            privileged: true
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            # It must be at the same path as in the driver's container.
+            - {name: data, mountPath: /var/lib/faultcsi, mountPropagation: Bidirectional}
+            - {name: dev, mountPath: /dev}
+            - {name: layers, mountPath: /run/faultcsi}
       volumes:
         - name: kubelet
           hostPath: {path: /var/lib/kubelet, type: Directory}
@@ -73,6 +98,8 @@ spec:
           hostPath: {path: /var/lib/faultcsi, type: DirectoryOrCreate}
         - name: dev
           hostPath: {path: /dev, type: Directory}
-        # private-mount acts in the node's mount namespace. This reaches it without hostPID.
+        # private-mount acts in the node's mount namespace.
         - name: node-namespaces
           hostPath: {path: /proc/1/ns, type: Directory}
+        - name: layers
+          emptyDir: {medium: Memory}

@@ -37,8 +37,8 @@ func TestOptionsReachTheWorkloadsAsTyped(t *testing.T) {
 		}
 		pod := nodes.Spec.Template.Spec
 		driver, router := pod.Containers[0], controller.Spec.Template.Spec.Containers[0]
-		got := []string{driver.Image, router.Image, driver.Env[0].Value, driver.VolumeMounts[0].MountPath, pod.Volumes[0].HostPath.Path}
-		want := []string{options.Image, options.Image, options.KubeletDir, options.KubeletDir, options.KubeletDir}
+		got := []string{driver.Image, pod.Containers[1].Image, router.Image, driver.Env[0].Value, driver.VolumeMounts[0].MountPath, pod.Volumes[0].HostPath.Path}
+		want := []string{options.Image, options.Image, options.Image, options.KubeletDir, options.KubeletDir, options.KubeletDir}
 		if !slices.Equal(got, want) {
 			t.Fatalf("got %q, want %q", got, want)
 		}

@@ -61,7 +61,8 @@ func driverObjects(options Options, groupSnapshots bool) ([]*unstructured.Unstru
 	const patch = `{apiVersion: apps/v1, kind: %s, metadata: {name: %s, namespace: %s}, spec: {template: %s}}`
 	return render(baseDir,
 		fmt.Sprintf(patch, "DaemonSet", names.NodeDaemonSet, names.Namespace, fmt.Sprintf(
-			`{spec: {containers: [{name: driver, image: %q, env: [{name: KUBELET_DIR, value: %q}]}]}}`, options.Image, options.KubeletDir)),
+			`{spec: {containers: [{name: driver, image: %[1]q, env: [{name: KUBELET_DIR, value: %[2]q}]}, {name: layers, image: %[1]q}]}}`,
+			options.Image, options.KubeletDir)),
 		fmt.Sprintf(patch, "Deployment", names.Controller, names.Namespace, fmt.Sprintf(
 			`{metadata: {annotations: {%s}}, spec: {containers: [{name: router, image: %q}]}}`, annotation, options.Image)),
 	)
