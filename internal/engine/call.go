@@ -91,6 +91,9 @@ func (c *call) readRules(ctx context.Context) error {
 		}
 		v.refresh(ctx)
 		v.admitShape()
+		if !v.isSettled() { // A rule may hold this call for ever, and the status must say so.
+			v.prepare(ctx)
+		}
 		c.volumes = append(c.volumes, v)
 	}
 	if len(c.engine.node.rules()) > 0 {

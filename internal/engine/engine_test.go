@@ -173,3 +173,17 @@ func TestAPanicFailsOnlyItsOwnCallOrRule(t *testing.T) {
 		inWorld(t, "corrupt-file path=a", func(w *world) { wantPanic(w, w.wantRule(faults.Pending, 0).Reason) })
 	})
 }
+
+func TestTheStatusShowsARuleThatHoldsUpTheCreation(t *testing.T) {
+	inWorld(t, "", func(w *world) {
+		w.reserved = true
+		w.must(w.engine.Introduce(theVolume, claim, Parameters{faults.RulesKey: "hang rpc=CreateVolume for=1m"}))
+		go w.succeeds(&csi.CreateVolumeRequest{Name: claim.PersistentVolume})
+		synctest.Wait()
+		if report, ready := w.engine.allVolumes()[0].latest(); !ready || report.Status.Rules[0].Fired != 1 {
+			w.t.Errorf("got %+v, which is ready to be written: %t", report, ready)
+		}
+		time.Sleep(time.Minute)
+		synctest.Wait()
+	})
+}

@@ -35,6 +35,8 @@ type world struct {
 	engine *Engine
 	stop   context.CancelFunc
 	lock   chan struct{}
+	// reserved says that the volume has not been created.
+	reserved bool
 
 	mu      sync.Mutex
 	stored  map[VolumeID][]byte
@@ -161,9 +163,11 @@ func (w *world) wantRule(state faults.State, fired int64) faults.RuleStatus {
 	return rules[0]
 }
 
-func (w *world) Name() string                                    { return "node1" }
-func (w *world) List() []VolumeID                                { return []VolumeID{theVolume} }
-func (w *world) Open(VolumeID) (Volume, error)                   { return fakeVolume{fakeState: fakeState{w, theVolume}}, nil }
+func (w *world) Name() string     { return "node1" }
+func (w *world) List() []VolumeID { return []VolumeID{theVolume} }
+func (w *world) Open(VolumeID) (Volume, error) {
+	return fakeVolume{fakeState: fakeState{w, theVolume}}, nil
+}
 func (w *world) BeginOperation(VolumeID) (end func(), err error) { return func() {}, nil }
 func (w *world) Code(err error) codes.Code                       { return status.Code(err) }
 func (w *world) For(Ref) faults.Cluster                          { return fakeObjects{world: w} }
@@ -241,7 +245,7 @@ type fakeVolume struct {
 func (v fakeVolume) Load() ([]byte, error)                { return v.fakeState.Load() }
 func (v fakeVolume) Save(data []byte, d Durability) error { return v.fakeState.Save(data, d) }
 func (fakeVolume) Exists() bool                           { return true }
-func (fakeVolume) Created() bool                          { return true }
+func (v fakeVolume) Created() bool                        { return !v.w.reserved }
 func (fakeVolume) Shape() *faults.Shape                   { return &faults.Shape{Filesystem: faults.Ext4} }
 func (fakeVolume) SourceState() []byte                    { return nil }
 func (fakeVolume) UseFileLayer(bool)                      {}

@@ -124,6 +124,12 @@ func (s *ruleSet) settle(enforce func()) {
 	})
 }
 
+func (s *ruleSet) isSettled() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.settled == s.generation
+}
+
 // refusalLocked says why a rule can never fire here.
 func (s *ruleSet) refusalLocked(r faults.SourcedRule) error {
 	if err := r.CheckSource(r.Source); err != nil || s.shape == nil {

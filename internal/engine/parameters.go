@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -21,11 +22,12 @@ func (p Parameters) Check() error {
 }
 
 // Introduce gives a reservation its objects and parameters, ahead of a call that may
-// create it. It does nothing to a volume that has been created.
+// create it. It changes nothing of a volume that has been created. It fails if the
+// parameters are invalid.
 func (e *Engine) Introduce(id VolumeID, ref Ref, parameters Parameters) error {
 	v, err := e.volume(id)
 	if err != nil || v.volume.Created() {
-		return err
+		return cmp.Or(err, parameters.Check())
 	}
 	v.locked(func() {
 		v.lastAttempt = e.Clock.Now()
@@ -35,8 +37,11 @@ func (e *Engine) Introduce(id VolumeID, ref Ref, parameters Parameters) error {
 		v.setLocked(faults.FromParameters, nil, "")
 		v.setParametersLocked(parameters)
 	})
-	v.admitShape()
-	return v.save()
+	if err := cmp.Or(v.save(), parameters.Check()); err != nil {
+		v.wakeAfter(0) // No call follows, to report the status and to set the reservation's timer.
+		return err
+	}
+	return nil
 }
 
 // ChangesRules reports whether new parameters would change the rules in force. They

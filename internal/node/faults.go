@@ -56,7 +56,7 @@ func (n *Node) reserve(request proto.Message) error {
 	if err != nil {
 		return err
 	}
-	return cmp.Or(n.engine.Introduce(engine.VolumeID(v.ID()), refOf(parameters), parameters), parameters.Check())
+	return n.engine.Introduce(engine.VolumeID(v.ID()), refOf(parameters), parameters)
 }
 
 // modify is ControllerModifyVolume, whose parameters are all about rules.
