@@ -13,8 +13,11 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"github.com/hanwen/go-fuse/v2/fs"
 	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
+	"github.com/faultcsi/faultcsi/internal/storage"
 	"github.com/faultcsi/faultcsi/internal/testing/drivertest"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
@@ -74,28 +77,33 @@ func TestDetachFreesTheLoopDeviceThatKubeletLost(t *testing.T) {
 
 func TestAGroupSnapshotAndACloneOfItsMemberDoNotWaitForEachOther(t *testing.T) {
 	d := drivertest.Start(t)
-	source := d.Volume("source", faults.RawBlock).Do(create)
-	// The group locks in the order of IDs, so it takes the source first for these.
-	for i, rounds := 0, 0; rounds < 150; i++ {
-		clone := d.Volume(fmt.Sprint("clone", i), faults.RawBlock).FromVolume(source.ID)
-		if clone.ID < source.ID {
-			continue
+	source := d.Volume("source", faults.RawBlock).Up()
+	mustPour(t, source.DataPath(), 16<<20) // So that calls queue for its lock.
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	var clones []*drivertest.Volume
+	for i := 0; len(clones) < 12; i++ {
+		// A group locks in the order of IDs, so for these it takes the source first.
+		if name := fmt.Sprint("clone", i); string(storage.IDFor(name)) > source.ID {
+			clones = append(clones, d.Volume(name, faults.RawBlock).FromVolume(source.ID))
 		}
-		rounds++
-		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
-		created := begin(ctx, clone, create)
-		group, err := d.CreateVolumeGroupSnapshot(ctx, &csi.CreateVolumeGroupSnapshotRequest{Name: clone.Name, SourceVolumeIds: []string{source.ID, clone.ID}})
-		must(t, <-created)
-		cancel()
-		if err == nil {
-			_, err = d.DeleteVolumeGroupSnapshot(t.Context(), &csi.DeleteVolumeGroupSnapshotRequest{GroupSnapshotId: group.GetGroupSnapshot().GetGroupSnapshotId()})
-			must(t, err)
-		} else {
-			drivertest.WantError(t, err, codes.NotFound, clone.ID)
-		}
-		clone.Do(remove)
 	}
-	source.Do(remove)
+	var calls errgroup.Group
+	for _, clone := range clones {
+		calls.Go(func() error { return clone.Call(ctx, create) })
+		calls.Go(func() error {
+			request := &csi.CreateVolumeGroupSnapshotRequest{Name: clone.Name, SourceVolumeIds: []string{source.ID, clone.ID}}
+			if _, err := d.CreateVolumeGroupSnapshot(ctx, request); status.Code(err) != codes.NotFound {
+				return err
+			}
+			return nil // It came before the clone.
+		})
+	}
+	must(t, calls.Wait())
+	for _, clone := range clones {
+		clone.Do(faults.DeleteVolumeGroupSnapshot, remove)
+	}
+	source.Down()
 	d.WantNothingLeft()
 }
 
