@@ -40,11 +40,6 @@ func (v *Volume) Attach(readOnly bool) error {
 // One that cannot come back now is tried again when it is needed. It also starts
 // the guard of the node's disk, which runs until Close. A driver calls it once.
 func (s *Store) Reattach() error {
-	for _, v := range s.All() {
-		if v.Staged() {
-			v.watch()
-		}
-	}
 	ctx, stop := context.WithCancel(context.Background())
 	s.stopGuard = stop
 	go s.disk.Guard(ctx)

@@ -70,9 +70,7 @@ func (v *Volume) LimitDevices(bytes int64) error {
 
 // DropStaging unmounts the staging path, and leaves the targets as they are.
 func (v *Volume) DropStaging() error {
-	if err := v.unwatch(); err != nil {
-		return err
-	}
+	v.unwatch()
 	if v.Staged() {
 		if err := unix.Unmount(v.State().Staging, unix.MNT_DETACH); err != nil {
 			return os.NewSyscallError("umount", err)

@@ -70,8 +70,9 @@ var filesystems = map[Filesystem]traits{
 		// Nearly all of this is the log, which mkfs fills with zeros.
 		mkfsBytes: func(size int64) int64 { return min(max(size/2048, 64<<20), 2<<30) + 4<<20 },
 		mkfsFlags: func(int64) []string { return []string{"-q", "-f", "-s", "size=512"} },
-		// A clone has its source's UUID, as a cloud disk's does.
-		mountOptions: []string{"nouuid"},
+		// A clone has its source's UUID, as a cloud disk's does. Without allocsize, XFS
+		// sets gigabytes aside for a growing file, which no limit can then take back.
+		mountOptions: []string{"nouuid", "allocsize=64k"},
 		uuidOffset:   superblock.XFSUUIDOffset,
 		rename:       superblock.RenameXFS,
 	},

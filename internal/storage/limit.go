@@ -4,7 +4,6 @@ import (
 	"errors"
 	"log/slog"
 	"sync"
-	"unsafe"
 
 	"github.com/faultcsi/faultcsi/internal/storage/loop"
 	"github.com/faultcsi/faultcsi/internal/storage/room"
@@ -13,29 +12,35 @@ import (
 // This file has the ways in which room.Disk's guard stops a staged volume from
 // filling the node's disk.
 
-// watch puts a volume that has just been staged under the guard.
+// watch puts a volume that is staged under the guard.
 func (v *Volume) watch() {
-	g := &guarded{id: v.id, limiter: filesystemLimiter{v}}
+	device := v.device.Load()
+	g := &guarded{id: v.id, limiter: filesystemLimiter{v, device.Name()}}
 	if v.State().Block {
-		g.limiter = deviceLimiter{v, v.device.Load()}
+		g.limiter = deviceLimiter{v, device}
 	}
-	if old := v.guarded.Swap(g); old != nil {
-		v.store.disk.Forget(old)
-		old.end()
-	}
+	v.replaceGuarded(g)
 	v.store.disk.Watch(g)
 }
 
-// unwatch undoes watch, and lifts any limit, even one that an earlier driver set.
-func (v *Volume) unwatch() error {
-	if g := v.guarded.Swap(nil); g != nil {
-		v.store.disk.Forget(g)
-		g.end()
+// unwatch undoes watch, and lifts any limit.
+func (v *Volume) unwatch() {
+	if g := v.replaceGuarded(nil); g != nil {
+		// A volume that has failed cannot tell, and takes no writes anyway.
+		if usage, err := g.Measure(); err == nil && usage.Withheld > 0 {
+			_ = g.limiter.lift()
+		}
 	}
-	if device := v.device.Load(); v.State().Block && device != nil {
-		return deviceLimiter{v, device}.lift()
+}
+
+// replaceGuarded returns once the guard has stopped acting on the old one.
+func (v *Volume) replaceGuarded(next *guarded) (old *guarded) {
+	old = v.guarded.Swap(next)
+	if old != nil {
+		v.store.disk.Forget(old)
+		old.end()
 	}
-	return filesystemLimiter{v}.lift()
+	return old
 }
 
 // Starved reports whether the volume's writes fail, or soon will, because the
@@ -59,7 +64,7 @@ type guarded struct {
 	id      ID
 	limiter limiter
 
-	mu    sync.Mutex // Held during each action, so that end can wait for it.
+	mu    sync.RWMutex // Read-locked during each action, so that end can wait for it.
 	ended bool
 }
 
@@ -70,8 +75,8 @@ func (g *guarded) end() {
 }
 
 func (g *guarded) unlessEnded(action func() error) error {
-	g.mu.Lock()
-	defer g.mu.Unlock()
+	g.mu.RLock()
+	defer g.mu.RUnlock()
 	if g.ended {
 		return nil
 	}
@@ -99,75 +104,6 @@ func (g *guarded) Settle() (used int64, err error) {
 		return err
 	})
 	return used, err
-}
-
-// filesystemLimiter withholds a filesystem's free space with a ballast.
-type filesystemLimiter struct{ v *Volume }
-
-var errBallastChanging = errors.New("a ballast changed while the filesystem was measured")
-
-func (f filesystemLimiter) measure() (room.Usage, error) {
-	own, other := f.v.ballast(limitMount), f.v.ballast(ballastMount)
-	withheld, hidden := own.size(), other.size()
-	usage, err := f.v.Usage()
-	if err == nil && (own.size() != withheld || other.size() != hidden) {
-		err = errBallastChanging
-	}
-	return room.Usage{
-		Used: usage.Used - withheld - hidden, Free: usage.Free, Withheld: withheld, Allocated: room.Allocated(f.v.imagePath()),
-	}, err
-}
-
-func (f filesystemLimiter) limit(ceiling int64) error {
-	// XFS sets blocks aside for a growing file, and may again once they are freed.
-	const attempts = 4
-	ballast := f.v.ballast(limitMount)
-	for range attempts {
-		usage, err := f.measure()
-		if err != nil {
-			return err
-		}
-		excess := usage.Used + usage.Free - ceiling
-		if excess < 0 {
-			return ballast.shrink(-excess)
-		}
-		if err := ballast.grow(min(excess, usage.Free)); err != nil {
-			return err
-		}
-		if excess <= usage.Free || f.v.State().Filesystem != XFS {
-			return nil
-		}
-		if err := f.v.withRoot(freePreallocated); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (f filesystemLimiter) lift() error { return f.v.ballast(limitMount).drop() }
-
-func (f filesystemLimiter) settle() (used int64, err error) {
-	if f.v.State().Filesystem == XFS {
-		if err := f.v.withRoot(freePreallocated); err != nil {
-			return 0, err
-		}
-	}
-	usage, err := f.measure()
-	if err != nil {
-		return 0, err
-	}
-	if err := f.v.withRoot(syncAndTrim); err != nil {
-		return 0, err
-	}
-	return usage.Used, f.v.ballast(limitMount).hollow()
-}
-
-// freePreallocated takes back the blocks that XFS has set aside past the ends of
-// files. They count as used, yet writing to them makes the image grow.
-func freePreallocated(root int) error {
-	// These are XFS_IOC_FREE_EOFBLOCKS and its struct, from xfs_fs.h.
-	const freeEOFBlocks, version, wait = 0x8080583a, 1, 1
-	return ioctl(root, freeEOFBlocks, unsafe.Pointer(&[32]uint32{version, wait}))
 }
 
 // deviceLimiter stops a raw block volume, which has no free space to withhold,

@@ -71,6 +71,9 @@ func (s *Store) loadVolumes() error {
 	devices, err := loop.Find(images)
 	for _, v := range s.volumes {
 		v.adopt(devices[v.imagePath()])
+		if v.Staged() {
+			v.watch()
+		}
 	}
 	return err
 }

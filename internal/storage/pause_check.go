@@ -36,7 +36,7 @@ func (s *Store) checkPause() error {
 	}
 	if !check.works {
 		return failf(ErrWrongState, "a volume that is attached cannot be copied consistently on node %s, since the filesystem of %s "+
-			"cannot hold back writes: detach the volume first, or keep the data directory on ext4, XFS or Btrfs", s.Node, s.Dir)
+			"cannot hold back writes: detach the volume first, or keep the data directory on ext4 or XFS", s.Node, s.Dir)
 	}
 	return nil
 }

@@ -124,7 +124,8 @@ func (v *Volume) mountStaging(ctx context.Context, filesystem Filesystem) error 
 	if filesystem == XFS && state.needsGrowing() && !state.readOnlyMount() {
 		if err := v.growMounted(ctx); err != nil {
 			// The next attempt must find the path as this one did.
-			return errors.Join(err, v.unwatch(), unmount(state.Staging))
+			v.unwatch()
+			return errors.Join(err, unmount(state.Staging))
 		}
 	}
 	return nil
@@ -142,7 +143,8 @@ func (v *Volume) Unstage(path string) error {
 		return failf(ErrWrongState, "volume %s is still published at %s", v.id, state.Targets[0].Path)
 	}
 	if device := v.device.Load(); state.Block && device != nil {
-		if err := errors.Join(v.unwatch(), v.releaseReadOnlyDevice(), device.Flush(), device.SetPinned(false)); err != nil {
+		v.unwatch()
+		if err := errors.Join(v.releaseReadOnlyDevice(), device.Flush(), device.SetPinned(false)); err != nil {
 			return err
 		}
 	} else if err := v.unmountStaging(); err != nil {
@@ -152,7 +154,8 @@ func (v *Volume) Unstage(path string) error {
 }
 
 func (v *Volume) unmountStaging() error {
-	if err := errors.Join(v.stopLayer(), v.unwatch(), v.DropBallast()); err != nil || !v.Staged() {
+	v.unwatch()
+	if err := errors.Join(v.stopLayer(), v.DropBallast()); err != nil || !v.Staged() {
 		return err
 	}
 	v.trim()

@@ -198,7 +198,6 @@ const (
 	inlineMount  ownMount = "inline"
 	layerMount   ownMount = "layer"
 	ballastMount ownMount = "reserve"
-	limitMount   ownMount = "limit"
 	extraMount   ownMount = "ref"
 )
 

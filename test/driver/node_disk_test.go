@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
 
@@ -331,4 +332,34 @@ func TestXFSVolumesOnADiskWithLargeSectors(t *testing.T) {
 		v.Down()
 	}
 	d.WantNothingLeft()
+}
+
+func TestVolumesThatFillTheDiskTogetherShareWhatIsLeft(t *testing.T) {
+	for _, kind := range filesystems {
+		t.Run(string(kind), func(t *testing.T) {
+			d := startOnDisk(t, 2<<30, mkfsExt4Disk, "--keep-free", "1200Mi")
+			var volumes []*drivertest.Volume
+			for i := range 3 {
+				v := d.Volume(fmt.Sprint("v", i), kind)
+				v.Size = 100 << 30
+				volumes = append(volumes, v.Up())
+			}
+			var writers errgroup.Group
+			for _, v := range volumes {
+				writers.Go(func() error {
+					if _, writeErr, syncErr := pour(v.DataPath(), 1<<30); !errors.Is(writeErr, unix.ENOSPC) || syncErr != nil {
+						return fmt.Errorf("want ENOSPC and a sync that works: %w", errors.Join(writeErr, syncErr))
+					}
+					return nil
+				})
+			}
+			must(t, writers.Wait())
+			free, _ := d.space()
+			want(t, free > 1<<30, fmt.Sprintf("about what was to be kept free, not %d", free))
+			for _, v := range volumes {
+				v.Down()
+			}
+			d.WantNothingLeft()
+		})
+	}
 }

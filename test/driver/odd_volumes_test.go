@@ -14,6 +14,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fs"
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -160,5 +161,26 @@ func TestACopyIsRefusedWhereWritesCannotBePaused(t *testing.T) {
 	wantData(t, clone.Up(), data)
 	clone.Down()
 	v.Do(remove)
+	d.WantNothingLeft()
+}
+
+func TestAnotherProgramsDeadLoopDeviceIsPassedOver(t *testing.T) {
+	d := drivertest.Start(t)
+	v := d.Volume("v", faults.RawBlock).Up()
+	// Its file has the name of our image, on a filesystem that has shut down.
+	other := startOnDisk(t, 320<<20, mkfsXFSDisk)
+	other.Kill()
+	file := filepath.Join(other.DataDir, filepath.Base(imagePath(v)))
+	mustPour(t, file, 1<<20)
+	held, err := os.Open(run(t, "losetup", "--find", "--show", file))
+	must(t, err)
+	defer held.Close()
+	must(t, unix.IoctlSetInt(int(held.Fd()), unix.LOOP_CLR_FD, 0)) // Which takes effect once it is closed.
+	run(t, "xfs_io", "-x", "-c", "shutdown", other.DataDir)
+
+	d.Kill()
+	run(t, drivertest.Binary(), "cleanup", "--data-dir", d.DataDir)
+	d.Restart()
+	v.Down()
 	d.WantNothingLeft()
 }

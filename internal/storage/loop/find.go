@@ -34,10 +34,11 @@ func Attached() []Attachment {
 	return attached
 }
 
-// each visits the attached devices, passing over one that goes away.
+// each visits the attached devices, passing over one that goes away or whose
+// file is dead. Most belong to others, whose troubles must not become ours.
 func each(visit func(number int, backing string) error) error {
 	for _, a := range Attached() {
-		if err := visit(a.number, a.BackingFile); err != nil && !errors.Is(err, unix.ENXIO) {
+		if err := visit(a.number, a.BackingFile); err != nil && !errors.Is(err, unix.ENXIO) && !errors.Is(err, errNoStatus) {
 			return err
 		}
 	}

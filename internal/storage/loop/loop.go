@@ -22,6 +22,10 @@ const controlPath = "/dev/loop-control"
 // ErrBusy means that something else has the device mounted or open.
 var ErrBusy = errors.New("the loop device is in use")
 
+// errNoStatus means that a device has just been freed, or that its file is on a
+// filesystem that has died.
+var errNoStatus = errors.New("the loop device cannot say what it is attached to")
+
 // allocation keeps this process from racing itself for a free device.
 var allocation sync.Mutex
 
@@ -122,7 +126,7 @@ func open(number int) (*Device, error) {
 	info, err := unix.IoctlLoopGetStatus64(int(file.Fd()))
 	if err != nil {
 		file.Close()
-		return nil, os.NewSyscallError("LOOP_GET_STATUS64", err)
+		return nil, fmt.Errorf("%w: %w", errNoStatus, os.NewSyscallError("LOOP_GET_STATUS64", err))
 	}
 	return &Device{
 		file: file, number: number, backing: fileID{info.Device, info.Inode},
@@ -160,7 +164,7 @@ func (d *Device) Detach() (*Device, error) {
 	return again, ErrBusy
 }
 
-// Hold claims the device as a mount does. It fails with ErrBusy while the device
+// Hold takes the device for itself, as a mount does. It fails with ErrBusy while the device
 // is mounted in any namespace.
 func (d *Device) Hold() (*os.File, error) {
 	var held *os.File

@@ -73,8 +73,8 @@ func (d *Disk) look() time.Duration {
 		free += w.Free
 	}
 	for v, w := range d.volumes {
-		if w.limited && w.doing == nothing && time.Now().After(w.idleUntil) {
-			d.start(v, w, l, room/limited)
+		if w.limited && time.Now().After(w.idleUntil) {
+			d.tend(v, w, l, room/limited)
 		}
 		w.growing = false
 	}
@@ -88,78 +88,51 @@ func (d *Disk) look() time.Duration {
 
 // overruns reports whether the volume is to be limited.
 func (w *watched) overruns(l level) bool {
-	// Withholding space writes metadata, which on a disk that is quite full would
-	// be the very I/O error that a limit is there to prevent.
-	affordable := l.free > tolerance+w.Free/8192
-	return w.growing && w.grown > max(l.aboveFloor(), tolerance) && w.Free > l.forGrowth() && affordable
+	return w.growing && w.grown > max(l.aboveFloor(), tolerance) && w.Free > l.forGrowth()
 }
 
-// action is something that the guard does to a limited volume.
-type action int
-
-const (
-	nothing action = iota
-	limit
-	lift
-	settle
-)
-
-// next returns what a limited volume needs, if it may take share more bytes.
-func (w *watched) next(l level, share int64) action {
-	excess := w.Free - min(share, w.Free+w.Withheld)
+// tend starts what a limited volume needs, if it may take share more bytes. The
+// caller holds d.mu.
+func (d *Disk) tend(v Volume, w *watched, l level, share int64) {
+	excess, ceiling := w.Free-min(share, w.Free+w.Withheld), w.Used+share
 	switch {
-	case w.grown <= l.aboveFloor()/2:
-		return lift
-	case excess > tolerance && w.Withheld == 0:
-		return limit // Before anything slow, since nothing holds it yet.
-	case w.stale > tolerance:
-		return settle
-	case excess > tolerance, excess < -tolerance:
-		return limit
-	case w.unwritten > tolerance && !w.growing:
-		return settle // Some of that may have gone where the image had blocks already.
+	case !w.resizing && w.grown <= l.aboveFloor()/2:
+		d.runAside(v, w, &w.resizing, v.Lift, func() { w.limited = false })
+	case !w.resizing && (excess > tolerance || excess < -tolerance):
+		d.runAside(v, w, &w.resizing, func() error { return v.Limit(ceiling) }, func() {})
 	}
-	return nothing
+
+	// Settling gives the node back what was deleted. Once the writes have stopped,
+	// it also shows how much of them went where the image had blocks already.
+	if !w.settling && (w.stale > tolerance || w.unwritten > tolerance && !w.growing) {
+		var used int64
+		settle := func() (err error) {
+			used, err = v.Settle()
+			return err
+		}
+		d.runAside(v, w, &w.settling, settle, func() {
+			d.measureVolumes()
+			w.settled(used)
+		})
+	}
 }
 
-// start runs a volume's next action aside, since one whose disk hangs must not
-// hold up the guard of the others. The caller holds d.mu.
-func (d *Disk) start(v Volume, w *watched, l level, share int64) {
-	next, ceiling := w.next(l, share), w.Used+share
-	if next == nothing {
-		return
-	}
-	w.doing = next
+// runAside keeps a volume whose disk hangs from holding up the guard of the rest.
+// It sets running until the action ends, and calls succeeded with d.mu held.
+func (d *Disk) runAside(v Volume, w *watched, running *bool, action func() error, succeeded func()) {
+	*running = true
 	go func() {
-		used, err := perform(v, next, ceiling)
+		err := action()
 		d.mu.Lock()
 		defer d.mu.Unlock()
-		w.doing = nothing
-		switch {
-		case err != nil:
-			if w.idleUntil.IsZero() {
-				slog.Warn("keeping a volume from filling the node's disk failed", "volume", v.String(), "error", err)
-			}
-			w.idleUntil = time.Now().Add(time.Second)
-		case next == lift:
-			w.limited = false
-		case next == settle:
-			usage, err := v.Measure()
-			if err == nil {
-				w.record(usage)
-			}
-			w.settled(used)
+		*running = false
+		if err == nil {
+			succeeded()
+			return
 		}
+		if w.idleUntil.IsZero() {
+			slog.Warn("keeping a volume from filling the node's disk failed", "volume", v.String(), "error", err)
+		}
+		w.idleUntil = time.Now().Add(time.Second)
 	}()
-}
-
-func perform(v Volume, a action, ceiling int64) (used int64, err error) {
-	switch a {
-	case limit:
-		return 0, v.Limit(ceiling)
-	case lift:
-		return 0, v.Lift()
-	default:
-		return v.Settle()
-	}
 }

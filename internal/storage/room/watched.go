@@ -4,8 +4,8 @@ import (
 	"time"
 )
 
-// Volume is a volume in use, as the guard sees it. The guard runs at most one of
-// Limit, Lift and Settle at a time, but may call Measure meanwhile.
+// Volume is a volume in use, as the guard sees it. Settle can be slow, so the
+// guard calls the other methods while it runs.
 type Volume interface {
 	// String names the volume in the log.
 	String() string
@@ -43,7 +43,8 @@ type watched struct {
 	growing bool
 
 	limited bool
-	doing   action
+	// resizing says that Limit or Lift is running, and settling that Settle is.
+	resizing, settling bool
 	// idleUntil spaces out the attempts on a volume that has failed.
 	idleUntil time.Time
 }
@@ -51,10 +52,12 @@ type watched struct {
 // record takes in a new measurement.
 func (w *watched) record(now Usage) {
 	before := w.Allocated + w.unwritten
-	w.unwritten += (now.Used - w.Used) - (now.Allocated - w.Allocated)
+	landed, trimmed := max(now.Allocated-w.Allocated, 0), max(w.Allocated-now.Allocated, 0)
+	w.unwritten += now.Used - w.Used - landed
 	if w.unwritten < 0 {
 		w.unwritten, w.stale = 0, w.stale-w.unwritten
 	}
+	w.stale = max(w.stale-trimmed, 0)
 	growth := now.Allocated + w.unwritten - before
 	w.Usage, w.grown, w.growing = now, max(w.grown+growth, 0), w.growing || growth > 0
 }
@@ -63,7 +66,10 @@ func (w *watched) record(now Usage) {
 func (w *watched) settled(used int64) {
 	unwritten := min(w.unwritten, max(w.Used-used, 0))
 	w.grown = max(w.grown-(w.unwritten-unwritten), 0)
-	w.unwritten, w.stale = unwritten, 0
+	w.unwritten = unwritten
+	// What a trim left is either metadata, or was freed too recently. Halving it
+	// gives the latter a few more tries.
+	w.stale /= 2
 }
 
 // Watch puts a volume under the guard, with any limit that it has already.
@@ -100,14 +106,14 @@ func (d *Disk) Starved(v Volume) bool {
 		return false
 	}
 	l, err := d.level(d.measureVolumes())
-	return err == nil && l.forNewWork() <= 0 && (w.Withheld > 0 || w.doing == limit)
+	return err == nil && l.forNewWork() <= 0 && (w.Withheld > 0 || w.resizing)
 }
 
 // measureVolumes returns a bound of their unwritten data. The caller holds d.mu.
 func (d *Disk) measureVolumes() (unwritten int64) {
 	for v, w := range d.volumes {
 		// While space changes hands, it is not clear whose it is.
-		if w.doing != limit && w.doing != lift {
+		if !w.resizing {
 			usage, err := v.Measure()
 			if err == nil {
 				w.record(usage)
