@@ -15,13 +15,20 @@ import (
 // On returns what faults can do to a volume: every role but Layer. Call it once
 // for each volume and keep the result, which owns what faults hold open.
 func On(stored *storage.Volume) faults.Volume {
-	v := &volume{stored: stored}
+	v := newVolume(stored)
 	return faults.Volume{State: v, Disk: v, Device: v, Mounts: v, Space: v, Files: v}
+}
+
+func newVolume(stored *storage.Volume) *volume {
+	return &volume{stored: stored, limit: stored.LimitDevices, holds: holds{open: map[string]*hold{}}}
 }
 
 // volume plays the roles. Their interfaces in package faults describe its methods.
 type volume struct {
 	stored *storage.Volume
+	// limit resizes the devices. Tests replace it with what other kernels do.
+	limit func(bytes int64) error
+	holds holds
 }
 
 func (v *volume) Shape() faults.Shape {

@@ -3,7 +3,6 @@ package damage
 import (
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -17,10 +16,6 @@ import (
 
 // This file has the ways to put a volume's mounts into a state that makes a
 // later call fail.
-
-func (v *volume) HoldTarget(target string) (io.Closer, error) {
-	return os.OpenFile(target, unix.O_PATH|unix.O_NOFOLLOW, 0)
-}
 
 func (v *volume) RunUmount(target string) error {
 	if !mountpoint.IsMounted(target) {
@@ -70,7 +65,8 @@ func (v *volume) SetExtraMount(present bool) error {
 	if err := mountpoint.Make(path, false); err != nil {
 		return err
 	}
-	return mountpoint.Bind(root, path, 0)
+	// A copy of a pod's own mount below this one would keep it from being removed.
+	return mountpoint.BindPrivately(root, path)
 }
 
 func (v *volume) SetStrayFile(target string, present bool) error {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/faultcsi/faultcsi/internal/storage/journal"
 	"github.com/faultcsi/faultcsi/internal/storage/loop"
+	"github.com/faultcsi/faultcsi/internal/storage/tree"
 )
 
 // Publish makes the staged volume appear at a target.
@@ -120,7 +121,8 @@ func (v *Volume) Unpublish(path string) error {
 	}
 	remove := removeIfThere
 	if bare {
-		remove = os.RemoveAll
+		// The pod's files go with it, but not what it has mounted among them.
+		remove = func(path string) error { return tree.RemoveAll(context.Background(), path) }
 	}
 	if err := remove(path); err != nil {
 		return err

@@ -2,7 +2,6 @@ package faults
 
 import (
 	"context"
-	"io"
 	"slices"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -42,12 +41,3 @@ func attached(c *Call) bool { return c.Volume.State.Attached() }
 
 // skipWork is the Handler that answers OK and does nothing.
 func skipWork(_ context.Context, c *Call) (proto.Message, error) { return c.skip() }
-
-// whileHolding does the work while something is kept busy.
-func (c *Call) whileHolding(ctx context.Context, held io.Closer, err error) (proto.Message, error) {
-	if err != nil {
-		return nil, err
-	}
-	defer held.Close()
-	return c.Work(ctx)
-}

@@ -72,8 +72,22 @@ func restoreDevice(ctx context.Context, s Env, m UndoRecord) error {
 // awaitRemount is Fault.Undo for damage that only a fresh mount clears. The
 // driver makes one for the first pod after the last has gone.
 func awaitRemount(_ context.Context, s Env, _ UndoRecord) error {
-	if len(s.Volume.State.Targets()) > 0 && s.Volume.State.Failed() {
+	switch state := s.Volume.State; {
+	case !state.Failed():
+		return nil
+	case len(state.Targets()) > 0:
 		return ErrAwaitingRemount
+	case state.Staged():
+		return stillStagedError{}
 	}
 	return nil
 }
+
+// stillStagedError is ErrAwaitingRemount for a volume that has no pod left to replace.
+type stillStagedError struct{}
+
+func (stillStagedError) Error() string {
+	return "the dead filesystem is still staged, and heals when it is unstaged or published again"
+}
+
+func (stillStagedError) Unwrap() error { return ErrAwaitingRemount }

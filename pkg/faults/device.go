@@ -40,9 +40,29 @@ func init() {
 			On:   on(NodeStageVolume),
 			When: readyToStage,
 			Strike: func(ctx context.Context, c *Call) (proto.Message, error) {
-				held, err := c.Volume.Device.HoldDevice()
-				return c.whileHolding(ctx, held, err)
+				if err := c.recordOnce(""); err != nil {
+					return nil, err
+				}
+				if err := c.Volume.Device.HoldDevice(c.Rule.String()); err != nil {
+					return nil, err
+				}
+				return c.Work(ctx)
 			},
+			// The pod can still be deleted, and its volume detached.
+			Also: map[RPC]Handler{ControllerUnpublishVolume: func(ctx context.Context, c *Call) (proto.Message, error) {
+				c.Volume.Device.ReleaseDevice(c.Rule.String())
+				return c.Work(ctx)
+			}},
+		},
+		Undo: func(_ context.Context, s Env, _ UndoRecord) error {
+			s.Volume.Device.ReleaseDevice(s.Rule.String())
+			return nil
+		},
+		Redo: func(_ context.Context, s Env, _ UndoRecord) error {
+			if !readyToStage(&Call{Env: s}) {
+				return nil
+			}
+			return s.Volume.Device.HoldDevice(s.Rule.String())
 		},
 	})
 }
@@ -53,6 +73,7 @@ func stageWithoutDevice(ctx context.Context, c *Call) (proto.Message, error) {
 		stage := c.Request.(*csi.NodeStageVolumeRequest)
 		if err := c.UndoLog.Defer(&csi.ControllerPublishVolumeRequest{
 			VolumeId: stage.GetVolumeId(), NodeId: c.Node.Name(), VolumeCapability: stage.GetVolumeCapability(),
+			Readonly: c.Volume.State.AttachedReadOnly(),
 		}); err != nil {
 			return nil, err
 		}

@@ -1,10 +1,6 @@
 package faults
 
-import (
-	"context"
-	"io"
-	"os"
-)
+import "context"
 
 // Volume is what a fault can do to its own volume, by role. It can reach no other.
 type Volume struct {
@@ -54,8 +50,10 @@ type Disk interface {
 // Device is the volume's loop device, and the filesystem that stands on it.
 type Device interface {
 	Detach() error
-	// HoldDevice keeps the device busy until closed.
-	HoldDevice() (io.Closer, error)
+	// HoldDevice keeps the device from being mounted, until each holder has called
+	// ReleaseDevice, Detach is called or the driver ends.
+	HoldDevice(holder string) error
+	ReleaseDevice(holder string)
 	// SetDeviceFailed makes all I/O to the device fail, or work again.
 	SetDeviceFailed(failed bool) error
 	// TurnReadOnly makes ext4 act as if it had found corruption.
@@ -77,9 +75,11 @@ type Mounts interface {
 	SetStrayFile(target string, present bool) error
 	// BindBlindly runs the mount program with no check of its source.
 	BindBlindly(source, target string) error
-	// HoldTarget keeps a mount busy until closed.
-	HoldTarget(target string) (io.Closer, error)
-	// RunUmount runs the umount program on a target, once.
+	// HoldTarget keeps whatever is mounted on a target busy, until each holder has
+	// called ReleaseTarget or the driver ends.
+	HoldTarget(target, holder string) error
+	ReleaseTarget(target, holder string)
+	// RunUmount runs the umount program on a target, once, if it is mounted.
 	RunUmount(target string) error
 	// SetExtraMount adds or removes a second mount of the staged filesystem.
 	SetExtraMount(present bool) error
@@ -96,11 +96,35 @@ type Space interface {
 	// GrowBallast takes up more space, unseen, and DropBallast frees it all.
 	GrowBallast(bytes int64) error
 	DropBallast() error
+	// HoardInodes uses up the free inodes, and records where it keeps them.
+	HoardInodes(context.Context, UndoLog) error
+	// ReleaseInodes frees the hoard of a record. It works for a bounded time, and
+	// fails with how far it is if there is more to do.
+	ReleaseInodes(context.Context, UndoRecord) error
 }
 
-// Files is what the mounted filesystem holds, under any file layer.
+// Corruption is a change to the same part of several files.
+type Corruption struct {
+	// Matches selects files by their path from the volume's root. Pattern is how
+	// messages name it.
+	Matches func(relative string) bool
+	Pattern string
+
+	Offset, Bytes int64
+	// Change returns what takes the place of the bytes. If that is nothing, the
+	// file is cut off at the offset.
+	Change func(before []byte) []byte
+}
+
+// Files is what the mounted filesystem itself holds, under any file layer. No
+// link or mount leads out of it.
 type Files interface {
-	OpenRoot() (*os.Root, error)
+	// CanCorrupt says why a corruption would change no file.
+	CanCorrupt(context.Context, Corruption) error
+	// Corrupt changes each file once, however often it is called with the same
+	// log. It succeeds only if some file has been changed. It returns soon after
+	// the first, and reports whether another call has more to do.
+	Corrupt(context.Context, Corruption, UndoLog) (more bool, err error)
 	// HasDirectory reports whether a path from the volume's root names a directory,
 	// with no link or mount on the way.
 	HasDirectory(relative string) (bool, error)

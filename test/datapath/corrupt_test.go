@@ -3,8 +3,14 @@
 package datapath
 
 import (
+	"context"
+	"errors"
+	"fmt"
 	"os"
+	"slices"
+	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -70,5 +76,99 @@ func TestWhatAPodPlantsLeadsNowhere(t *testing.T) {
 			must(t, err)
 			equal(t, bait+" is whole", string(data[:len(witness)]) == string(witness), true)
 		}
+	})
+}
+
+func TestCorruptFileCrossesNoMount(t *testing.T) {
+	on(t, []setup{ext4}, func(t *testing.T, p *pod) {
+		outside := testenv.Dir(t)
+		must(t, os.WriteFile(outside+"/bait.db", witness, 0o600))
+		p.sh("mkdir below; echo data > stub.db; echo data > real.db")
+		// Mounts of a Bidirectional pod reach the staging path, as these do.
+		for source, name := range map[string]string{outside: "/below", outside + "/bait.db": "/stub.db"} {
+			must(t, unix.Mount(source, p.Staging+name, "", unix.MS_BIND, ""))
+			defer func() { must(t, unix.Unmount(p.Staging+name, 0)) }()
+		}
+		p.SetRules("corrupt-file path=*.db mode=zero").AwaitState("corrupt-file", faults.Done)
+		equal(t, "the volume's own file", p.read("real.db"), "\x00\x00\x00\x00\x00")
+		equal(t, "the mounted file is whole", p.sh("cmp witness "+outside+"/bait.db && echo yes || echo no"), "yes")
+	})
+}
+
+// wantPending waits until corrupt-file gives a reason, and checks that it has not fired.
+func (p *pod) wantPending(reason string) {
+	p.t.Helper()
+	var rule faults.RuleStatus
+	testenv.Eventually(p.t, "corrupt-file is pending with "+reason, func() bool {
+		rules := p.Status().Rules
+		rule = rules[slices.IndexFunc(rules, func(r faults.RuleStatus) bool { return r.Fault == "corrupt-file" })]
+		return rule.Fired > 0 || rule.State == faults.Pending && strings.Contains(rule.Reason, reason)
+	})
+	equal(p.t, "firings", rule.Fired, 0)
+}
+
+func TestCorruptFileFiresOnlyWhenItChangesAFile(t *testing.T) {
+	const rule = "corrupt-file path=victim mode=zero bytes=2"
+	for reason, c := range map[string]struct{ prepare, beside, cure string }{
+		"immutable":    {"printf data > victim; chattr +i victim", "", "chattr -i victim"},
+		"zero already": {`printf '\0\0ta' > victim`, "", "printf data > draft; mv draft victim"},
+		"device fails": {"printf data > victim; sync victim; cat victim", "disk-failure; ", "true"},
+	} {
+		t.Run(reason, func(t *testing.T) {
+			on(t, []setup{xfs}, func(t *testing.T, p *pod) {
+				p.sh(c.prepare)
+				before := p.read("victim")
+				p.SetRules(c.beside + rule)
+				p.wantPending(reason)
+				equal(t, "while pending", p.read("victim"), before)
+				p.SetRules(rule)
+				p.sh(c.cure)
+				equal(t, "firings", p.AwaitState("corrupt-file", faults.Done).Fired, 1)
+				equal(t, "once done", p.read("victim"), "\x00\x00ta")
+			})
+		})
+	}
+}
+
+func TestCorruptFileDamagesEachFileOnceWhateverItsLinks(t *testing.T) {
+	on(t, []setup{ext4, xfs}, func(t *testing.T, p *pod) {
+		const files = 300 // More than one batch.
+		for i := range files {
+			name := p.path(fmt.Sprint(i, ".db"))
+			must(t, os.WriteFile(name, []byte("01"), 0o600))
+			must(t, os.Link(name, name+".link.db"))
+		}
+		p.SetRules("corrupt-file path=*.db bytes=1").AwaitState("corrupt-file", faults.Done)
+		for i := range files {
+			equal(t, "contents", p.read(fmt.Sprint(i, ".db")), "\x851")
+		}
+	})
+}
+
+func TestCorruptFileReachesTheBottomOfADeepTree(t *testing.T) {
+	on(t, []setup{xfs}, func(t *testing.T, p *pod) {
+		dir, err := unix.Open(p.Target, unix.O_PATH|unix.O_CLOEXEC, 0)
+		must(t, err)
+		for range 20_000 {
+			must(t, unix.Mkdirat(dir, "d", 0o755))
+			child, err := unix.Openat(dir, "d", unix.O_PATH|unix.O_CLOEXEC, 0)
+			must(t, errors.Join(err, unix.Close(dir)))
+			dir = child
+		}
+		bottom := os.NewFile(uintptr(dir), "bottom")
+		defer bottom.Close()
+		victim := fmt.Sprintf("/proc/self/fd/%d/deep.db", dir)
+		must(t, os.WriteFile(victim, []byte("data"), 0o600))
+
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		must(t, p.TrySetRules(ctx, "corrupt-file path=absent"))
+		must(t, p.At("second").Call(ctx, faults.NodePublishVolume))
+		must(t, p.At("second").Call(ctx, faults.NodeUnpublishVolume))
+		must(t, p.TrySetRules(ctx, "corrupt-file path=deep.db mode=truncate offset=1"))
+		p.AwaitState("corrupt-file", faults.Done)
+		data, err := os.ReadFile(victim)
+		must(t, err)
+		equal(t, "contents", string(data), "d")
 	})
 }

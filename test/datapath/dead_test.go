@@ -177,3 +177,41 @@ func TestTornWrite(t *testing.T) {
 		equal(t, "the page", p.read("page") == string(witness[:pageSize])+string(make([]byte, pageSize)), true)
 	})
 }
+
+func TestADeadFilesystemHasNotHealedWhileItIsStaged(t *testing.T) {
+	on(t, []setup{ext4, xfs}, func(t *testing.T, p *pod) {
+		p.SetRules("power-loss; leaked-mount").AwaitState("power-loss", faults.AwaitingRemount)
+		p.Do(faults.NodeUnpublishVolume, faults.NodeUnstageVolume)
+		wantErrno(t, "the staging path", os.Mkdir(p.Staging+"/new", 0o755), unix.EIO)
+		rule := p.Status().Rules[0]
+		equal(t, "state", rule.State, faults.AwaitingRemount)
+		equal(t, rule.Reason, strings.Contains(rule.Reason, "still staged"), true)
+
+		p.SetRules("power-loss").AwaitState("power-loss", faults.Done)
+		equal(t, "still staged", p.IsMounted(p.Staging), false)
+		p.Do(faults.NodeStageVolume, faults.NodePublishVolume)
+		p.wantWorking()
+	})
+}
+
+func TestReadOnlyStrikesEachNewPod(t *testing.T) {
+	on(t, []setup{ext4}, func(t *testing.T, p *pod) {
+		p.SetRules("read-only").AwaitState("read-only", faults.Active)
+		p.replace()
+		equal(t, "firings", p.AwaitState("read-only", faults.Active).Fired, 2)
+		wantErrno(t, "a new file", p.write("new", nil), unix.EROFS)
+	})
+}
+
+func TestReadOnlyNeedsNoWritableSys(t *testing.T) {
+	// This changes only the mount in the tests' own namespace.
+	must(t, unix.MountSetattr(unix.AT_FDCWD, "/sys", 0, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}))
+	defer func() {
+		must(t, unix.MountSetattr(unix.AT_FDCWD, "/sys", 0, &unix.MountAttr{Attr_clr: unix.MOUNT_ATTR_RDONLY}))
+	}()
+	on(t, []setup{ext4}, func(t *testing.T, p *pod) {
+		p.SetRules("read-only")
+		wantErrno(t, p.Status().Rules[0].Reason, p.write("new", nil), unix.EROFS)
+		p.healByReplacement("read-only")
+	})
+}

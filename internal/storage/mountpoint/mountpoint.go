@@ -31,12 +31,22 @@ func IsMounted(path string) bool {
 // Bind mounts source on target. The attributes are set before the mount is
 // attached, since a later change would not reach the node's copy of it.
 func Bind(source, target string, attributes uint64) error {
+	return bind(source, target, unix.MountAttr{Attr_set: attributes})
+}
+
+// BindPrivately is Bind for a mount that must not receive what is later mounted
+// below its source.
+func BindPrivately(source, target string) error {
+	return bind(source, target, unix.MountAttr{Propagation: unix.MS_PRIVATE})
+}
+
+func bind(source, target string, attributes unix.MountAttr) error {
 	tree, err := unix.OpenTree(unix.AT_FDCWD, source, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
 	if err != nil {
 		return &os.PathError{Op: "open_tree", Path: source, Err: err}
 	}
 	defer unix.Close(tree)
-	if err := unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: attributes}); err != nil {
+	if err := unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH, &attributes); err != nil {
 		return &os.PathError{Op: "mount_setattr", Path: source, Err: err}
 	}
 	if err := unix.MoveMount(tree, "", unix.AT_FDCWD, target, unix.MOVE_MOUNT_F_EMPTY_PATH); err != nil {
