@@ -8,7 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/faultcsi/faultcsi/internal/storage/kernel"
-	"github.com/faultcsi/faultcsi/internal/thread"
+	"github.com/faultcsi/faultcsi/internal/storage/sysfs"
 )
 
 func (v *volume) TurnReadOnly() error {
@@ -23,55 +23,13 @@ func (v *volume) TurnReadOnly() error {
 		return remountReadOnly(root)
 	}
 	trigger := filepath.Join("fs/ext4", filepath.Base(v.stored.Device()), "trigger_fs_error")
-	if err := writeSysfs(trigger, "bad block bitmap checksum"); err != nil {
+	if err := sysfs.Write(trigger, "bad block bitmap checksum"); err != nil {
 		return err
 	}
-	if !v.Failed() && !v.stored.MountedReadOnly() {
+	if !v.Failed() && !v.stored.State().MountedReadOnly() {
 		return errors.New("the volume's mount options tell ext4 to carry on after an error")
 	}
 	return nil
-}
-
-// writeSysfs writes a file below /sys. Some container runtimes mount that read-only
-// even for a privileged pod, and then it goes through a mount that nobody else sees.
-func writeSysfs(relative, text string) error {
-	err := os.WriteFile(filepath.Join("/sys", relative), []byte(text), 0)
-	if !errors.Is(err, unix.EROFS) {
-		return err
-	}
-	sysfs, err := mountSysfs()
-	if err != nil {
-		return err
-	}
-	defer unix.Close(sysfs)
-	fd, err := unix.Openat(sysfs, relative, unix.O_WRONLY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return &os.PathError{Op: "open", Path: relative, Err: err}
-	}
-	defer unix.Close(fd)
-	_, err = unix.Write(fd, []byte(text))
-	return os.NewSyscallError("write", err)
-}
-
-// mountSysfs returns a writable sysfs that is attached nowhere, and goes when closed.
-func mountSysfs() (mount int, err error) {
-	err = thread.Run(func() error {
-		// All mounts of sysfs in one network namespace share its read-only flag.
-		if err := unix.Unshare(unix.CLONE_NEWNET); err != nil {
-			return os.NewSyscallError("unshare", err)
-		}
-		config, err := unix.Fsopen("sysfs", unix.FSOPEN_CLOEXEC)
-		if err != nil {
-			return os.NewSyscallError("fsopen", err)
-		}
-		defer unix.Close(config)
-		if err := unix.FsconfigCreate(config); err != nil {
-			return os.NewSyscallError("fsconfig", err)
-		}
-		mount, err = unix.Fsmount(config, unix.FSMOUNT_CLOEXEC, 0)
-		return os.NewSyscallError("fsmount", err)
-	})
-	return mount, err
 }
 
 // remountReadOnly changes the filesystem itself, and so every mount of it.

@@ -8,6 +8,8 @@ import (
 	"strconv"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/faultcsi/faultcsi/internal/storage/mountpoint"
 )
 
 // GrowBallast takes up more of the filesystem's space, or all that is left.
@@ -50,7 +52,7 @@ func (v *Volume) GrowBallast(bytes int64) error {
 func (v *Volume) openBallast() (*os.File, error) {
 	const name = ".reserve"
 	pin := v.mountPath(ballastMount)
-	if !isMountPoint(pin) {
+	if !mountpoint.IsMounted(pin) {
 		if err := v.withRoot(func(root int) error {
 			unique := name + "-" + rand.Text()
 			fd, err := unix.Openat(root, unique, unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600)
@@ -58,8 +60,8 @@ func (v *Volume) openBallast() (*os.File, error) {
 				return os.NewSyscallError("open", err)
 			}
 			defer unix.Close(fd)
-			if err = makeMountPoint(pin, true); err == nil {
-				err = bind("/proc/self/fd/"+strconv.Itoa(fd), pin, 0)
+			if err = mountpoint.Make(pin, true); err == nil {
+				err = mountpoint.Bind("/proc/self/fd/"+strconv.Itoa(fd), pin, 0)
 			}
 			return errors.Join(err, unix.Unlinkat(root, unique, 0))
 		}); err != nil {
@@ -72,8 +74,8 @@ func (v *Volume) openBallast() (*os.File, error) {
 // DropBallast frees all that GrowBallast took.
 func (v *Volume) DropBallast() error {
 	pin := v.mountPath(ballastMount)
-	if isMountPoint(pin) {
+	if mountpoint.IsMounted(pin) {
 		_ = os.Truncate(pin, 0) // XFS would free it only later. A dead filesystem cannot.
 	}
-	return removeMount(pin)
+	return mountpoint.Remove(pin)
 }

@@ -7,6 +7,7 @@ import (
 	"io"
 
 	"github.com/faultcsi/faultcsi/internal/storage/loop"
+	"github.com/faultcsi/faultcsi/internal/storage/mountpoint"
 )
 
 // Release unmounts and detaches every volume, as a reboot would, and names what
@@ -46,7 +47,7 @@ func (v *Volume) release() error {
 			return err
 		}
 	}
-	if err := removeMount(v.ExtraMountPath()); err != nil {
+	if err := mountpoint.Remove(v.ExtraMountPath()); err != nil {
 		return err
 	}
 	if err := v.Unstage(v.State().Staging); err != nil {

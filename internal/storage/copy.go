@@ -17,7 +17,7 @@ func copyTogether(volumes []*Volume, copies []*os.File, allPaused func() error) 
 				return err
 			}
 		}
-		v.flush()
+		v.Sync()
 		v.trim()
 	}
 	var stills []*still

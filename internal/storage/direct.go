@@ -10,12 +10,6 @@ import (
 // This file gives direct access to a volume's image, devices and mounts, below
 // the steps of its life cycle.
 
-// Root returns where the volume's own filesystem is mounted, under any layer.
-func (v *Volume) Root() (string, error) { return v.root() }
-
-// MountedReadOnly reports whether the volume was staged with the option ro.
-func (v *Volume) MountedReadOnly() bool { return v.State().readOnlyMount() }
-
 // ExtraMountPath is a path that is kept for a second mount of the filesystem.
 // Release clears it.
 func (v *Volume) ExtraMountPath() string { return v.mountPath(extraMount) }
@@ -23,24 +17,16 @@ func (v *Volume) ExtraMountPath() string { return v.mountPath(extraMount) }
 // NodeNamespaces is Config.NodeNamespaces of the volume's store.
 func (v *Volume) NodeNamespaces() string { return v.store.NodeNamespaces }
 
-// Sync sends what is cached to the image, as far as the volume still can.
-func (v *Volume) Sync() { v.flush() }
-
-// ReadImage reads the image as it is, without what is cached above it.
-func (v *Volume) ReadImage(offset int64, length int) ([]byte, error) {
-	return v.readImage(offset, length)
-}
-
 // Peek reads the disk of a volume that is not mounted.
 func (v *Volume) Peek(offset int64, length int) ([]byte, error) {
-	v.flush()
-	return v.readImage(offset, length)
+	v.Sync()
+	return v.ReadImage(offset, length)
 }
 
 // Patch durably writes the disk of a volume that is not mounted.
 func (v *Volume) Patch(offset int64, data []byte) error {
-	v.flush()
-	defer v.flush() // The device must not answer from its cache.
+	v.Sync()
+	defer v.Sync() // The device must not answer from its cache.
 	return v.withImage(func(image *os.File) error {
 		if _, err := image.WriteAt(data, offset); err != nil {
 			return err

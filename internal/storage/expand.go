@@ -89,7 +89,7 @@ func (v *Volume) growMounted(ctx context.Context) error {
 		}
 		return fmt.Errorf("growing the filesystem: %w", err)
 	}
-	v.flush() // So that the room is used before it is released.
+	v.Sync() // So that the room is used before it is released.
 	return v.markGrown()
 }
 
@@ -111,7 +111,7 @@ func (v *Volume) growthBytes() int64 {
 	// XFS adds groups of the size that mkfs chose, each with its own headers.
 	const groupHeaders = 64 << 10
 	groupSize := filesystems[XFS].leastSize / 4
-	if super, err := v.readImage(0, superblock.SectorSize); err == nil {
+	if super, err := v.ReadImage(0, superblock.SectorSize); err == nil {
 		groupSize = max(groupSize, superblock.XFSGroupSize(super))
 	}
 	return added/groupSize*groupHeaders + slack

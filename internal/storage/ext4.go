@@ -30,7 +30,7 @@ const (
 // ext4Condition reads the superblock. Without one, fsck would go looking for a
 // backup and rewrite the disk from it, which is for its owner to decide.
 func (v *Volume) ext4Condition() ext4Condition {
-	super, err := superblock.ReadExt4(v.readImage)
+	super, err := superblock.ReadExt4(v.ReadImage)
 	switch {
 	case err != nil || !super.Valid():
 		return notExt4

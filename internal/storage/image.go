@@ -83,7 +83,8 @@ func (v *Volume) withImage(use func(*os.File) error) error {
 	return errors.Join(use(image), image.Close())
 }
 
-func (v *Volume) readImage(offset int64, length int) ([]byte, error) {
+// ReadImage reads the image as it is, without what is cached above it.
+func (v *Volume) ReadImage(offset int64, length int) ([]byte, error) {
 	data := make([]byte, length)
 	return data, v.withImage(func(image *os.File) error {
 		_, err := image.ReadAt(data, offset)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/faultcsi/faultcsi/internal/storage/journal"
 	"github.com/faultcsi/faultcsi/internal/storage/loop"
+	"github.com/faultcsi/faultcsi/internal/storage/mountpoint"
 )
 
 // scan returns the IDs that have files in a directory, after finishing or
@@ -98,7 +99,7 @@ func (v *Volume) adopt(devices []*loop.Device) {
 		}
 	}
 	v.state.Store(v.edited(func(s *State) {
-		s.Targets = slices.DeleteFunc(s.Targets, func(t Target) bool { return !isMountPoint(t.Path) && !holdsFiles(t.Path) })
+		s.Targets = slices.DeleteFunc(s.Targets, func(t Target) bool { return !mountpoint.IsMounted(t.Path) && !holdsFiles(t.Path) })
 	}))
 }
 

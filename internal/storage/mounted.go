@@ -12,8 +12,8 @@ import (
 
 // This file has what is done to the mounted filesystem, under any layer.
 
-// root returns where the volume's own filesystem is mounted.
-func (v *Volume) root() (string, error) {
+// Root returns where the volume's own filesystem is mounted, under any layer.
+func (v *Volume) Root() (string, error) {
 	if state := v.State(); !state.Block && v.Staged() {
 		return state.Staging, nil
 	}
@@ -22,7 +22,7 @@ func (v *Volume) root() (string, error) {
 
 // withRoot gives a descriptor of the mounted filesystem's root.
 func (v *Volume) withRoot(use func(fd int) error) error {
-	path, err := v.root()
+	path, err := v.Root()
 	if err != nil {
 		return err
 	}
@@ -34,9 +34,9 @@ func (v *Volume) withRoot(use func(fd int) error) error {
 	return use(int(root.Fd()))
 }
 
-// flush sends what is cached to the image. A volume that has failed cannot, and
+// Sync sends what is cached to the image. A volume that has failed cannot, and
 // its image is then all that there is.
-func (v *Volume) flush() {
+func (v *Volume) Sync() {
 	if device := v.device.Load(); device != nil && v.withRoot(unix.Syncfs) != nil {
 		_ = device.Flush()
 	}

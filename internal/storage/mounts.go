@@ -8,16 +8,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/faultcsi/faultcsi/internal/storage/loop"
-	"github.com/faultcsi/faultcsi/internal/storage/mountpoint"
-)
-
-var (
-	programs       = mountpoint.Programs
-	isMountPoint   = mountpoint.IsMounted
-	bind           = mountpoint.Bind
-	unmount        = mountpoint.Unmount
-	removeMount    = mountpoint.Remove
-	makeMountPoint = mountpoint.Make
 )
 
 // CheckKernel says why this machine cannot run volumes.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/faultcsi/faultcsi/internal/storage/journal"
 	"github.com/faultcsi/faultcsi/internal/storage/loop"
+	"github.com/faultcsi/faultcsi/internal/storage/mountpoint"
 	"github.com/faultcsi/faultcsi/internal/storage/tree"
 )
 
@@ -24,7 +25,7 @@ func (v *Volume) Publish(ctx context.Context, staging string, target Target, acc
 			return failf(ErrWrongState, "volume %s is for a single pod, and is already published at %s", v.id, existing.Path)
 		case existing.Path != target.Path:
 			others++
-		case !isMountPoint(target.Path):
+		case !mountpoint.IsMounted(target.Path):
 		case existing.ReadOnly != target.ReadOnly:
 			return failf(ErrConflict, "volume %s is already published at %s with readonly=%t", v.id, target.Path, existing.ReadOnly)
 		default:
@@ -34,7 +35,7 @@ func (v *Volume) Publish(ctx context.Context, staging string, target Target, acc
 	if state.Staging != staging || state.Block != access.Block {
 		return failf(ErrWrongState, "volume %s is not staged at %s", v.id, staging)
 	}
-	if isMountPoint(target.Path) {
+	if mountpoint.IsMounted(target.Path) {
 		return failf(ErrWrongState, "something else is mounted at %s", target.Path)
 	}
 
@@ -53,8 +54,8 @@ func (v *Volume) Publish(ctx context.Context, staging string, target Target, acc
 	if err := v.update(journal.SurvivesKill, func(s *State) { s.dropTarget(target.Path); s.Targets = append(s.Targets, target) }); err != nil {
 		return err
 	}
-	if err = makeMountPoint(target.Path, state.Block); err == nil {
-		err = bind(source, target.Path, attributes)
+	if err = mountpoint.Make(target.Path, state.Block); err == nil {
+		err = mountpoint.Bind(source, target.Path, attributes)
 	}
 	if err != nil {
 		return errors.Join(err, v.Unpublish(target.Path))
@@ -116,7 +117,7 @@ func (v *Volume) Unpublish(path string) error {
 	if !known && !bare {
 		return RemoveUnusedTarget(path)
 	}
-	if err := unmount(path); err != nil {
+	if err := mountpoint.Unmount(path); err != nil {
 		return err
 	}
 	remove := removeIfThere
@@ -140,7 +141,7 @@ func (v *Volume) Unpublish(path string) error {
 // RemoveUnusedTarget clears away an empty target that has nothing mounted on
 // it, as after a reboot. Anything else is not ours to touch.
 func RemoveUnusedTarget(path string) error {
-	if isMountPoint(path) {
+	if mountpoint.IsMounted(path) {
 		return nil
 	}
 	if info, err := os.Lstat(path); err != nil || !info.IsDir() && info.Size() > 0 {
@@ -155,7 +156,7 @@ func RemoveUnusedTarget(path string) error {
 // MarkBare records that a pod was given this path with nothing mounted on it.
 // What the pod writes there is discarded at Unpublish.
 func (v *Volume) MarkBare(path string) error {
-	if slices.Contains(v.State().Bare, path) || isMountPoint(path) || holdsFiles(path) {
+	if slices.Contains(v.State().Bare, path) || mountpoint.IsMounted(path) || holdsFiles(path) {
 		return nil
 	}
 	return v.update(journal.SurvivesPowerLoss, func(s *State) { s.Bare = append(s.Bare, path) })

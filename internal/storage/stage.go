@@ -12,12 +12,13 @@ import (
 
 	"github.com/faultcsi/faultcsi/internal/storage/journal"
 	"github.com/faultcsi/faultcsi/internal/storage/loop"
+	"github.com/faultcsi/faultcsi/internal/storage/mountpoint"
 )
 
 // Staged reports whether the kernel has the volume ready to be published.
 func (v *Volume) Staged() bool {
 	state := v.State()
-	return state.Staging != "" && v.device.Load() != nil && (state.Block || isMountPoint(state.Staging))
+	return state.Staging != "" && v.device.Load() != nil && (state.Block || mountpoint.IsMounted(state.Staging))
 }
 
 // Stage mounts the volume's filesystem on a path. A raw block volume mounts
@@ -36,7 +37,7 @@ func (v *Volume) Stage(ctx context.Context, path string, access Access) error {
 		}
 		return nil
 	}
-	if !access.Block && isMountPoint(path) {
+	if !access.Block && mountpoint.IsMounted(path) {
 		return failf(ErrWrongState, "something else is mounted at %s", path)
 	}
 	device, err := v.needDevice()
@@ -113,7 +114,7 @@ func (v *Volume) mountStaging(ctx context.Context, filesystem Filesystem) error 
 				return err
 			}
 		}
-		if err := programs().Mount(device.Path(), state.Staging, string(filesystem), options); err != nil {
+		if err := mountpoint.Programs().Mount(device.Path(), state.Staging, string(filesystem), options); err != nil {
 			return err
 		}
 	}
@@ -121,17 +122,18 @@ func (v *Volume) mountStaging(ctx context.Context, filesystem Filesystem) error 
 	if state.Filesystem == "" { // Someone formatted it as a raw device.
 		return v.update(journal.SurvivesPowerLoss, func(s *State) { s.Filesystem, s.FilesystemSize = filesystem, s.Size })
 	}
-	if filesystem == XFS && state.needsGrowing() && !state.readOnlyMount() {
+	if filesystem == XFS && state.needsGrowing() && !state.MountedReadOnly() {
 		if err := v.growMounted(ctx); err != nil {
 			// The next attempt must find the path as this one did.
 			v.unwatch()
-			return errors.Join(err, unmount(state.Staging))
+			return errors.Join(err, mountpoint.Unmount(state.Staging))
 		}
 	}
 	return nil
 }
 
-func (s *State) readOnlyMount() bool { return slices.Contains(s.MountOptions, "ro") }
+// MountedReadOnly reports whether the volume was staged with the option ro.
+func (s *State) MountedReadOnly() bool { return slices.Contains(s.MountOptions, "ro") }
 
 // Unstage undoes Stage. It refuses while the volume is published.
 func (v *Volume) Unstage(path string) error {
@@ -159,7 +161,7 @@ func (v *Volume) unmountStaging() error {
 		return err
 	}
 	v.trim()
-	return unmount(v.State().Staging)
+	return mountpoint.Unmount(v.State().Staging)
 }
 
 func (v *Volume) forgetStaging() error {

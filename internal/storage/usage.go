@@ -28,7 +28,7 @@ func usageAt(path string) (Usage, error) {
 
 // Usage returns how full the mounted filesystem is. It needs no lock.
 func (v *Volume) Usage() (Usage, error) {
-	root, err := v.root()
+	root, err := v.Root()
 	if err != nil {
 		return Usage{}, err
 	}
@@ -51,14 +51,14 @@ func (v *Volume) Failed() bool {
 	if v.layerLost() {
 		return true
 	}
-	root, err := v.root()
+	root, err := v.Root()
 	if err != nil {
 		return false
 	}
 	// This changes nothing, yet takes the path that every write takes. So on a
 	// failed device it is what makes the filesystem give up.
 	err = unix.Removexattr(root, "trusted.absent")
-	return errors.Is(err, unix.EIO) || errors.Is(err, unix.EROFS) && !v.State().readOnlyMount()
+	return errors.Is(err, unix.EIO) || errors.Is(err, unix.EROFS) && !v.State().MountedReadOnly()
 }
 
 // DeviceFailed reports whether the device is failing every request.
