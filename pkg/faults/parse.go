@@ -152,7 +152,7 @@ func (p *parser) bareWord(word string) error {
 	case p.last.List:
 		return unknown("fault or "+p.last.Name, word, slices.Concat(valid, p.last.Choices))
 	case p.last.FreeText:
-		return fmt.Errorf("%w If it is part of %s=, put the whole value in quotes", unknown("fault", word, valid), p.last.Name)
+		return fmt.Errorf("%w (if it is part of %s=, put the whole value in quotes)", unknown("fault", word, valid), p.last.Name)
 	}
 	return unknown("fault", word, valid)
 }
