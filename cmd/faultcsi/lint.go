@@ -68,12 +68,12 @@ func lintPath(root string, stdin io.Reader) (findings []lint.Finding) {
 		findings = append(findings, lint.Check(name, content)...)
 	}
 	if root == "-" {
-		content, err := io.ReadAll(stdin)
+		content, err := readBounded(stdin)
 		check(root, content, err)
 		return findings
 	}
 	if info, err := os.Stat(root); err != nil || !info.IsDir() {
-		content, err := os.ReadFile(root)
+		content, err := readFile(root)
 		check(root, content, err)
 		return findings
 	}
@@ -82,10 +82,24 @@ func lintPath(root string, stdin io.Reader) (findings []lint.Finding) {
 		if err != nil {
 			check(path, nil, err)
 		} else if !entry.IsDir() && slices.Contains(manifestExtensions, strings.ToLower(filepath.Ext(name))) {
-			content, err := os.ReadFile(path)
+			content, err := readFile(path)
 			check(path, content, err)
 		}
 		return nil
 	})
 	return findings
+}
+
+func readFile(path string) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	return readBounded(file)
+}
+
+// readBounded reads just enough for lint.Check to refuse input that is too large.
+func readBounded(input io.Reader) ([]byte, error) {
+	return io.ReadAll(io.LimitReader(input, lint.MaxFile+1))
 }

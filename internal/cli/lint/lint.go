@@ -3,7 +3,6 @@
 package lint
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -37,20 +36,35 @@ func (f Finding) String() string {
 // Check reads YAML or JSON documents. The file's name is only for the findings.
 func Check(file string, content []byte) []Finding {
 	c := checker{file: file}
-	for decoder := yaml.NewDecoder(bytes.NewReader(content)); ; {
+	if err := c.readAll(content); err != nil {
+		return append(c.findings, Finding{File: file, Problem: err.Error()})
+	}
+	return c.findings
+}
+
+func (c *checker) readAll(content []byte) error {
+	if len(content) > MaxFile {
+		return errFileTooLarge
+	}
+	input := &documentReader{rest: content}
+	for decoder := yaml.NewDecoder(input); ; input.read = 0 {
 		var document yaml.Node
-		err := decoder.Decode(&document)
-		if err == nil {
-			// Decoding in full refuses duplicate keys, and aliases that loop or explode.
-			err = document.Decode(new(any))
+		switch err := decoder.Decode(&document); {
+		case errors.Is(err, io.EOF):
+			return nil
+		case input.overrun():
+			return errDocumentTooLarge
+		case err != nil:
+			return fmt.Errorf("%w%s", err, pastingHint(content))
 		}
-		if errors.Is(err, io.EOF) {
-			return c.findings
-		} else if err != nil {
-			return append(c.findings, Finding{File: file, Problem: err.Error() + pastingHint(content)})
+		if err := new(shapeCheck).visit(&document); err != nil {
+			return fmt.Errorf("%w%s", err, pastingHint(content))
 		}
 		for _, root := range document.Content {
 			c.walk(place{}, root)
+		}
+		if len(c.findings) > maxFindings {
+			return errTooManyFindings
 		}
 	}
 }
@@ -58,14 +72,16 @@ func Check(file string, content []byte) []Finding {
 // pastingHint points at what copying from a web page leaves in a file, since it
 // is hard to see and the parser's errors do not name it.
 func pastingHint(content []byte) string {
-	for i, line := range strings.Split(string(content), "\n") {
+	number := 0
+	for line := range strings.Lines(string(content)) {
+		number++
 		switch {
 		case strings.HasPrefix(line, "```"):
-			return fmt.Sprintf(" (line %d is a Markdown fence: delete it)", i+1)
+			return fmt.Sprintf(" (line %d is a Markdown fence: delete it)", number)
 		case strings.Contains(line, "\u00a0"):
-			return fmt.Sprintf(" (line %d has a no-break space: type a plain one)", i+1)
+			return fmt.Sprintf(" (line %d has a no-break space: type a plain one)", number)
 		case strings.HasPrefix(strings.TrimLeft(line, " "), "\t"):
-			return fmt.Sprintf(" (line %d is indented with a tab: use spaces)", i+1)
+			return fmt.Sprintf(" (line %d is indented with a tab: use spaces)", number)
 		}
 	}
 	return ""
@@ -77,6 +93,9 @@ type checker struct {
 }
 
 func (c *checker) walk(at place, node *yaml.Node) {
+	if len(c.findings) > maxFindings {
+		return
+	}
 	node = resolve(node)
 	if node.Kind == yaml.SequenceNode {
 		for _, item := range node.Content {
@@ -111,7 +130,7 @@ func (c *checker) checkEntry(at place, e entry) {
 		}
 		c.findings = append(c.findings, finding)
 	}
-	rules, err := parseEntry(e)
+	list, err := parseEntry(e)
 	if err != nil {
 		report("", err)
 		return
@@ -121,23 +140,25 @@ func (c *checker) checkEntry(at place, e entry) {
 		report("", err)
 		return
 	}
-	if len(rules) == 0 {
+	if list.Inherit != nil {
+		report(list.Inherit.String(), nil)
+	} else if len(list.Rules) == 0 {
 		report(faults.None, nil)
 	}
-	for _, rule := range rules {
+	for _, rule := range list.Rules {
 		report(rule.String(), errors.Join(rule.CheckSource(source), at.checkShape(rule)))
 	}
 }
 
-func parseEntry(e entry) ([]faults.Rule, error) {
+func parseEntry(e entry) (faults.List, error) {
 	if err := faults.CheckKey(e.key.Value); err != nil {
-		return nil, err
+		return faults.List{}, err
 	}
 	if e.value.Kind != yaml.ScalarNode {
-		return nil, fmt.Errorf(`the value must be text: write "%s: |" and then one rule a line`, faults.RulesKey)
+		return faults.List{}, fmt.Errorf(`the value must be text: write "%s: |" and then one rule a line`, faults.RulesKey)
 	}
 	if e.value.Tag == "!!null" {
-		return nil, fmt.Errorf("the value is missing: write a rule, or %s", faults.None)
+		return faults.List{}, fmt.Errorf("the value is missing: write a rule, or %s", faults.None)
 	}
-	return faults.Parse(e.value.Value)
+	return faults.ParseList(e.value.Value)
 }

@@ -36,11 +36,15 @@ func entries(node *yaml.Node) []entry {
 			merged = append(merged, entries(e.value)...)
 		}
 	}
-	for _, e := range merged {
-		if !slices.ContainsFunc(own, func(o entry) bool { return o.key.Value == e.key.Value }) {
-			own = append(own, e)
-		}
+	if len(merged) == 0 {
+		return own
 	}
+	defined := map[string]bool{}
+	own = slices.DeleteFunc(append(own, merged...), func(e entry) bool {
+		overridden := defined[e.key.Value]
+		defined[e.key.Value] = true
+		return overridden
+	})
 	return own
 }
 

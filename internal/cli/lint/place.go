@@ -32,7 +32,8 @@ func (p place) enter(node *yaml.Node) place {
 }
 
 func (p place) below(key string) place {
-	p.path = strings.TrimPrefix(p.path+"."+key, ".")
+	const longestKey = 64 // longer than any that matters here
+	p.path = strings.TrimPrefix(p.path+"."+key[:min(len(key), longestKey)], ".")
 	return p
 }
 
