@@ -15,6 +15,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/yaml"
 
+	"github.com/faultcsi/faultcsi/internal/cli/terminal"
 	"github.com/faultcsi/faultcsi/pkg/faulttest"
 )
 
@@ -125,7 +126,10 @@ func (f *format) print(out io.Writer, value any, asText func() string) error {
 		document, err = json.MarshalIndent(value, "", "  ")
 		document = append(document, '\n')
 	case "yaml":
-		document, err = yaml.Marshal(value)
+		// YAML takes fewer control characters than JSON leaves as they are.
+		if document, err = json.Marshal(value); err == nil {
+			document, err = yaml.JSONToYAML([]byte(terminal.Escape(string(document))))
+		}
 	default:
 		document = []byte(asText())
 	}

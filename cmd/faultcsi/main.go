@@ -16,6 +16,7 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 
+	"github.com/faultcsi/faultcsi/internal/cli/terminal"
 	"github.com/faultcsi/faultcsi/internal/names"
 )
 
@@ -24,16 +25,21 @@ func main() {
 	// The first signal starts the clean-up, and a second ends the process.
 	context.AfterFunc(ctx, stop)
 	if err := execute(ctx, newRootCommand()); err != nil {
-		fmt.Fprintln(os.Stderr, "error:", err)
 		os.Exit(1)
 	}
 }
 
-// execute runs a command. A request that ran out of time would else say only "context deadline exceeded".
+// execute runs a command and prints its error. All that it prints is escaped.
 func execute(ctx context.Context, root *cobra.Command) error {
+	root.SetOut(terminal.Escaping(root.OutOrStdout()))
+	root.SetErr(terminal.Escaping(root.ErrOrStderr()))
 	err := root.ExecuteContext(ctx)
+	// A request that ran out of time would else say only "context deadline exceeded".
 	if request, ok := errors.AsType[*url.Error](err); ok && request.Timeout() {
-		return fmt.Errorf("%w\nThe API server did not answer in time. Try again, or allow a longer timeout", err)
+		err = fmt.Errorf("%w\nThe API server did not answer in time. Try again, or allow a longer timeout", err)
+	}
+	if err != nil {
+		root.PrintErrln("error:", err)
 	}
 	return err
 }

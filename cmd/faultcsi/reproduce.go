@@ -25,7 +25,7 @@ func newReproduceCommand(kube *genericclioptions.ConfigFlags) *cobra.Command {
 		Short: "Show faults on the cluster, heal them and check the data",
 		Long: `Run each fault's example in a namespace of its own: wait for the symptom, print what
 Kubernetes reported, heal, check the data and clean up. With no arguments it runs
-the eight founding faults. It fails if a fault does not show or does not heal.
+the eight faults of mounts that fail or stick. It fails if a fault does not show or does not heal.
 
 A node-wide fault runs by itself, and strikes every faultcsi volume on one node.`,
 		Example: `  faultcsi reproduce
@@ -62,7 +62,8 @@ A node-wide fault runs by itself, and strikes every faultcsi volume on one node.
 
 		signal.Ignore(syscall.SIGPIPE) // else "| head" would end the process with its faults still set
 		start := time.Now()
-		printer := reproduce.NewPrinter(cmd.OutOrStdout(), term.IsTerminal(int(os.Stdout.Fd())))
+		// The printer moves the cursor, so it writes past the command's escaping and does its own.
+		printer := reproduce.NewPrinter(os.Stdout, term.IsTerminal(int(os.Stdout.Fd())))
 		results := reproduce.Run(cmd.Context(), cluster, examples, printer)
 		summary, err := reproduce.Summarize(results, *all)
 		fmt.Fprintf(cmd.OutOrStdout(), "%s in %s\n", summary, time.Since(start).Round(100*time.Millisecond))

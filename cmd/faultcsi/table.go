@@ -26,7 +26,7 @@ func table(rows [][]string) string {
 }
 
 // oneLine keeps a message, which anyone may have written into an annotation,
-// from breaking a table or sending commands to the terminal.
+// from breaking a table or passing for several lines.
 func oneLine(text string) string {
 	return strings.Map(func(r rune) rune {
 		if unicode.IsControl(r) {

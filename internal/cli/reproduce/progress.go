@@ -8,6 +8,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/faultcsi/faultcsi/internal/cli/terminal"
 )
 
 // Printer is an Observer that prints each result as it comes. On a terminal it
@@ -22,15 +24,15 @@ type Printer struct {
 }
 
 // NewPrinter prints to out, which it may redraw if it is a terminal.
-func NewPrinter(out io.Writer, terminal bool) *Printer {
-	return &Printer{out: out, terminal: terminal, steps: map[string]string{}}
+func NewPrinter(out io.Writer, isTerminal bool) *Printer {
+	return &Printer{out: out, terminal: isTerminal, steps: map[string]string{}}
 }
 
 // Stepped implements Observer.
 func (p *Printer) Stepped(fault, step string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.steps[fault] = step
+	p.steps[fault] = terminal.Escape(step)
 	p.print("")
 }
 
@@ -39,7 +41,7 @@ func (p *Printer) Finished(result Result) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	delete(p.steps, result.Fault)
-	p.print(result.String() + "\n")
+	p.print(terminal.Escape(result.String()) + "\n")
 }
 
 // print puts text above the progress lines.
