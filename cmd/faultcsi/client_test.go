@@ -38,6 +38,7 @@ func TestCommandsThatNeedNoCluster(t *testing.T) {
 	for line, want := range map[string]string{
 		"faults":                         "Under a running pod\n",
 		"faults Disk_Full":               "No space left on device",
+		"faults stuck-unpublish":         "Provoked by:   deleting the pod",
 		"faults -o json":                 `"name": "stuck-unpublish"`,
 		"faults power-loss -o YAML":      "destructive: true",
 		"faults hang --example":          "faultcsi.io/faults: hang rpc=",
@@ -82,11 +83,7 @@ func TestASlowAPIServerIsNamed(t *testing.T) {
 		_, _ = io.WriteString(w, `{"apiVersion": "storage.k8s.io/v1", "kind": "CSIDriver"}`)
 	}))
 	defer api.Close()
-	kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
-	config := "{current-context: c, contexts: [{name: c, context: {cluster: c}}], clusters: [{name: c, cluster: {server: '" + api.URL + "'}}]}"
-	if err := os.WriteFile(kubeconfig, []byte(config), 0o600); err != nil {
-		t.Fatal(err)
-	}
+	kubeconfig := kubeconfigFor(t, api.URL)
 	for _, line := range []string{
 		"inject data disk-full --timeout=50ms", "heal data --timeout=50ms", "heal --all --timeout=50ms", "wait data disk-full --timeout=50ms",
 		"status --request-timeout=50ms", "trace data --request-timeout=50ms",

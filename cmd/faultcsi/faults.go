@@ -54,14 +54,15 @@ func newFaultsCommand(*genericclioptions.ConfigFlags) *cobra.Command {
 
 // catalogueEntry is a fault's declaration without its code, for -o.
 type catalogueEntry struct {
-	Name        string        `json:"name"`
-	Group       string        `json:"group"`
-	Summary     string        `json:"summary"`
-	Options     []optionEntry `json:"options,omitempty"`
-	ShowsIn     faults.Place  `json:"showsIn"`
-	Message     string        `json:"message,omitempty"`
-	Heals       string        `json:"heals"`
-	Destructive bool          `json:"destructive"`
+	Name        string             `json:"name"`
+	Group       string             `json:"group"`
+	Summary     string             `json:"summary"`
+	Options     []optionEntry      `json:"options,omitempty"`
+	ShowsIn     faults.Place       `json:"showsIn"`
+	Message     string             `json:"message,omitempty"`
+	ProvokedBy  faults.Provocation `json:"provokedBy"`
+	Heals       string             `json:"heals"`
+	Destructive bool               `json:"destructive"`
 }
 
 type optionEntry struct {
@@ -75,7 +76,7 @@ type optionEntry struct {
 func newCatalogueEntry(f *faults.Fault) catalogueEntry {
 	entry := catalogueEntry{
 		Name: f.Name, Group: f.Section.String(), Summary: f.Summary,
-		ShowsIn: f.Symptom.Where, Message: f.Symptom.Text, Heals: f.Heals, Destructive: f.Destructive,
+		ShowsIn: f.Symptom.Where, Message: f.Symptom.Text, ProvokedBy: f.Provoked, Heals: f.Heals, Destructive: f.Destructive,
 	}
 	for _, o := range f.Options {
 		entry.Options = append(entry.Options, optionEntry{o.Name, o.Help, o.Default, o.Required, o.Choices})
@@ -97,7 +98,7 @@ func catalogueText() string {
 }
 
 func faultText(f *faults.Fault) string {
-	facts := [][]string{{"Shows as:", string(f.Symptom.Where)}}
+	facts := [][]string{{"Provoked by:", string(f.Provoked)}, {"Shows as:", string(f.Symptom.Where)}}
 	if f.Symptom.Text != "" {
 		facts = append(facts, []string{"Message:", f.Symptom.Text})
 	}

@@ -4,12 +4,14 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 
+	"github.com/faultcsi/faultcsi/pkg/faults"
 	"github.com/faultcsi/faultcsi/pkg/faulttest"
 )
 
@@ -18,8 +20,10 @@ func newHealCommand(kube *genericclioptions.ConfigFlags) *cobra.Command {
 		Use:   "heal [TARGET [FAULT...]]",
 		Short: "Remove rules, and return when their damage is undone",
 		Long: `Remove a target's rules, or those of the named faults, and return when their damage
-is undone. With no target, heal the namespace's claims, the volumes of its deleted
-claims and the namespace itself. --all heals the nodes as well.
+is undone. It says so where damage stays, or a new pod or claim is needed.
+
+With no target, heal the namespace's claims, the volumes of its deleted claims and
+the namespace itself. --all heals the nodes as well.
 
 ` + targetHelp,
 		Example: `  faultcsi heal data
@@ -65,14 +69,21 @@ func healingText(healing faulttest.Healing, namespace string) string {
 		}
 		return target.String() + " in " + target.Namespace
 	}
+	remarks := healing.Remarks()
 	var text strings.Builder
 	for _, target := range healing.Changed {
-		fmt.Fprintf(&text, "%s healed\n", name(target))
-	}
-	for _, report := range healing.AwaitingRemount {
-		for _, rule := range report.Rules {
-			fmt.Fprintf(&text, "%s: replace the pod to finish healing %s\n", name(report.Target), rule.Fault)
+		// A remark names a volume by its claim, though the rule may have been on another object.
+		concerns := func(remark faulttest.Remark) bool {
+			return remark.Target == target || target == faulttest.Namespace(remark.Target.Namespace) || target.Kind == faults.FromVolume
 		}
+		if slices.ContainsFunc(remarks, concerns) {
+			fmt.Fprintf(&text, "%s: rules removed\n", name(target))
+		} else {
+			fmt.Fprintf(&text, "%s healed\n", name(target))
+		}
+	}
+	for _, remark := range remarks {
+		fmt.Fprintf(&text, "%s: %s\n", name(remark.Target), oneLine(remark.Text))
 	}
 	return cmp.Or(text.String(), "nothing to heal\n")
 }

@@ -2,7 +2,7 @@ package main
 
 import (
 	"fmt"
-	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -46,8 +46,12 @@ effect on the running pod, is taken back and the command fails.
 	return cmd
 }
 
-// textOption matches an argument that is one option whose value is free text.
-var textOption = regexp.MustCompile(`(?is)^(message|path|id)=(.*)$`)
+// isFreeText reports whether some fault has an option of this name that takes any text.
+func isFreeText(name string) bool {
+	return slices.ContainsFunc(faults.All(), func(fault *faults.Fault) bool {
+		return slices.ContainsFunc(fault.AllOptions(), func(o faults.Option) bool { return o.FreeText && strings.EqualFold(o.Name, name) })
+	})
+}
 
 // ruleText joins arguments into rules. The shell has taken the quotes off
 // message="disk on fire", so they are put back.
@@ -55,8 +59,9 @@ func ruleText(args []string) string {
 	words := make([]string, len(args))
 	for i, arg := range args {
 		words[i] = arg
-		if option := textOption.FindStringSubmatch(arg); option != nil && !isQuoted(option[2]) {
-			words[i] = option[1] + "=" + faults.Quote(option[2])
+		name, value, isOption := strings.Cut(arg, "=")
+		if isOption && isFreeText(name) && !isQuoted(value) {
+			words[i] = name + "=" + faults.Quote(value)
 		}
 	}
 	return strings.Join(words, " ")
@@ -81,5 +86,5 @@ func ruleLines(reports []faulttest.Report) string {
 			text.WriteString(oneLine(line) + "\n")
 		}
 	}
-	return text.String()
+	return text.String() + sparedLines(reports, false)
 }

@@ -2,17 +2,17 @@ package main
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
-	"reflect"
+	"iter"
 	"slices"
 	"strconv"
-	"time"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 
+	"github.com/faultcsi/faultcsi/pkg/faults"
 	"github.com/faultcsi/faultcsi/pkg/faulttest"
 )
 
@@ -35,9 +35,8 @@ and the nodes.
 		if err != nil {
 			return err
 		}
-		read := func(ctx context.Context) ([]faulttest.Report, error) {
-			return s.StatusAll(ctx, scope.scope(s.namespace))
-		}
+		ctx, where := cmd.Context(), scope.scope(s.namespace)
+		read, updates := func() ([]faulttest.Report, error) { return s.StatusAll(ctx, where) }, s.WatchAll(ctx, where)
 		if len(args) > 0 {
 			if scope.given() {
 				return errors.New("give either a target or -A and -l, not both")
@@ -46,62 +45,56 @@ and the nodes.
 			if err != nil {
 				return err
 			}
-			read = func(ctx context.Context) ([]faulttest.Report, error) { return s.Status(ctx, target) }
+			read, updates = func() ([]faulttest.Report, error) { return s.Status(ctx, target) }, s.Watch(ctx, target)
 		}
 		show := func(reports []faulttest.Report) error {
-			return output.print(cmd.OutOrStdout(), reports, func() string { return statusTable(reports, scope.allNamespaces) })
+			return output.print(cmd.OutOrStdout(), reports, func() string {
+				return statusTable(reports, scope.allNamespaces) + sparedLines(reports, scope.allNamespaces)
+			})
 		}
-		reports, err := read(cmd.Context())
+		if *watch {
+			return showEach(cmd, updates, map[format]string{"": "\n", "yaml": "---\n"}[*output], show)
+		}
+		reports, err := read()
 		if err != nil {
 			return err
 		}
-		if err := show(reports); err != nil || !*watch {
-			return err
-		}
-		return watchStatus(cmd, reports, read, func(reports []faulttest.Report) error {
-			fmt.Fprint(cmd.OutOrStdout(), map[format]string{"": "\n", "yaml": "---\n"}[*output])
-			return show(reports)
-		})
+		return show(reports)
 	}
 	return cmd
 }
 
-// watchStatus looks once a second, which is as often as the driver writes.
-func watchStatus(cmd *cobra.Command, shown []faulttest.Report,
-	read func(context.Context) ([]faulttest.Report, error), show func([]faulttest.Report) error,
-) error {
-	for ctx, seconds := cmd.Context(), time.Tick(time.Second); ; {
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-seconds:
-		}
-		switch reports, err := read(ctx); {
-		case ctx.Err() != nil:
-		case errors.Is(err, faulttest.ErrNotFound):
-			return err
-		case err != nil:
+// showEach fails only if an error ends the updates. One that may pass is a warning.
+func showEach(cmd *cobra.Command, updates iter.Seq2[[]faulttest.Report, error], separator string, show func([]faulttest.Report) error) error {
+	var before string
+	for reports, err := range updates {
+		if errors.Is(err, faulttest.ErrInterrupted) {
 			cmd.PrintErrln("warning:", err)
-		case !reflect.DeepEqual(reports, shown):
-			if err := show(reports); err != nil {
-				return err
-			}
-			shown = reports
+			continue
+		}
+		if err != nil {
+			return err
+		}
+		fmt.Fprint(cmd.OutOrStdout(), before)
+		before = separator
+		if err := show(reports); err != nil {
+			return err
 		}
 	}
+	return nil
 }
 
 func statusTable(reports []faulttest.Report, withNamespace bool) string {
-	if len(reports) == 0 {
-		return "no rules are set\n"
-	}
 	rows := [][]string{{"NAMESPACE", "TARGET", "RULE", "STATE", "FIRED", "SOURCE", "NOTE"}}
 	for _, report := range reports {
-		row := func(rule, state, fired, note string) {
-			rows = append(rows, []string{cmp.Or(report.Target.Namespace, "-"), report.Target.String(), rule, state, fired, cmp.Or(string(report.Source), "-"), note})
+		row := func(rule, state, fired string, source faults.Source, note string) {
+			rows = append(rows, []string{cmp.Or(report.Target.Namespace, "-"), report.Target.String(), rule, state, fired, cmp.Or(string(source), "-"), note})
 		}
 		if report.Error != "" {
-			row("-", "invalid", "-", report.Error)
+			row("-", "invalid", "-", report.Source, report.Error)
+		}
+		if report.State != "" {
+			row("-", string(report.State), "-", "", report.Reason)
 		}
 		for _, rule := range report.Rules {
 			state, note := string(rule.State), rule.Reason
@@ -111,8 +104,11 @@ func statusTable(reports []faulttest.Report, withNamespace bool) string {
 			if rule.Seed != nil {
 				note = fmt.Sprintf("seed=%d %s", *rule.Seed, note)
 			}
-			row(rule.Rule, state, strconv.FormatInt(rule.Fired, 10), note)
+			row(rule.Rule, state, strconv.FormatInt(rule.Fired, 10), cmp.Or(rule.Source, report.Source), note)
 		}
+	}
+	if len(rows) == 1 {
+		return "no rules are set\n"
 	}
 	if !withNamespace {
 		for i := range rows {
@@ -120,4 +116,19 @@ func statusTable(reports []faulttest.Report, withNamespace bool) string {
 		}
 	}
 	return table(rows)
+}
+
+// sparedLines names each claim that its Namespace's rules do not reach.
+func sparedLines(reports []faulttest.Report, withNamespace bool) string {
+	var text strings.Builder
+	for _, report := range reports {
+		name := report.Target.String()
+		if withNamespace {
+			name += " in " + report.Target.Namespace
+		}
+		for _, rule := range report.Spared {
+			fmt.Fprintf(&text, "%s is spared the Namespace's %s, by the annotation %s of its %s\n", name, oneLine(rule), faults.RulesKey, report.Source)
+		}
+	}
+	return text.String()
 }

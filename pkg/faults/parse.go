@@ -40,6 +40,17 @@ func (l List) String() string {
 	return cmp.Or(strings.Join(lines, "\n"), None)
 }
 
+// Without returns a copy of the list that lacks some of its own rules.
+func (l List) Without(drop func(Rule) bool) List {
+	keep := func(rules []Rule) []Rule { return slices.DeleteFunc(slices.Clone(rules), drop) }
+	if l.Inherit == nil {
+		return List{Rules: keep(l.Rules)}
+	}
+	return List{Rules: keep(l.Rules), Inherit: &Inherit{
+		At: len(keep(l.Rules[:l.Inherit.At])), Except: slices.Clone(l.Inherit.Except), Healed: slices.Clone(l.Inherit.Healed),
+	}}
+}
+
 // Format writes rules one to a line, so that Parse reads them back.
 func Format(rules []Rule) string { return List{Rules: rules}.String() }
 

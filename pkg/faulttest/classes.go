@@ -18,85 +18,58 @@ type classes struct {
 	attributes map[string]storagev1.VolumeAttributesClass
 }
 
-// begin does what every verb does first.
-func (c *Client) begin(ctx context.Context) (classes, error) {
-	if err := c.CheckInstalled(ctx); err != nil {
-		return classes{}, err
-	}
+func (c *Client) listClasses(ctx context.Context) (classes, error) {
 	all := classes{map[string]storagev1.StorageClass{}, map[string]storagev1.VolumeAttributesClass{}}
-	storage, storageErr := optional(c.kube.StorageV1().StorageClasses().List(ctx, metav1.ListOptions{}))
-	if storage != nil {
+	storage, storageErr := c.kube.StorageV1().StorageClasses().List(ctx, metav1.ListOptions{})
+	if storageErr == nil {
 		for _, class := range storage.Items {
 			all.storage[class.Name] = class
 		}
 	}
-	attributes, attributesErr := optional(c.kube.StorageV1().VolumeAttributesClasses().List(ctx, metav1.ListOptions{}))
-	if attributes != nil {
+	attributes, attributesErr := c.kube.StorageV1().VolumeAttributesClasses().List(ctx, metav1.ListOptions{})
+	if attributesErr == nil {
 		for _, class := range attributes.Items {
 			all.attributes[class.Name] = class
 		}
 	}
-	return all, errors.Join(storageErr, attributesErr)
+	return all, errors.Join(unlessHidden(storageErr), unlessHidden(attributesErr))
 }
 
 // checkOurs returns ErrForeign for a claim or volume of another driver.
-func (all classes) checkOurs(s *subject) error {
-	var class string
+func (ch *chain) checkOurs() error {
+	class, ours := "", true
 	switch {
-	case s.volume != nil:
-		if class = s.volume.Spec.StorageClassName; isOurs(s.volume) {
-			return nil
-		}
-	case s.claim != nil:
-		class = ptr.Deref(s.claim.Spec.StorageClassName, "")
-		provisioner := s.claim.Annotations[provisionerKey]
-		if known, ok := all.storage[class]; ok {
+	case ch.volume != nil:
+		class, ours = ch.volume.Spec.StorageClassName, isOurs(ch.volume)
+	case ch.claim != nil:
+		class = ptr.Deref(ch.claim.Spec.StorageClassName, "")
+		provisioner := ch.claim.Annotations[provisionerKey]
+		if known, ok := ch.classes.storage[class]; ok {
 			provisioner = known.Provisioner
 		}
-		if provisioner == faults.DriverName || provisioner == "" && len(all.storage) == 0 {
-			return nil
-		}
-	default:
+		ours = provisioner == faults.DriverName || provisioner == "" && len(ch.classes.storage) == 0
+	}
+	if ours {
 		return nil
 	}
-	return fmt.Errorf(`%s has the StorageClass %q, which is %w: create the claim with "storageClassName: faultcsi"`, s.home(), class, ErrForeign)
+	return fmt.Errorf(`%s has the StorageClass %q, which is %w: create the claim with "storageClassName: faultcsi"`, ch.home(), class, ErrForeign)
 }
 
-// inherited returns the rules that a layer's annotation hides, or would hide.
-// If known is false there may be some that we cannot see.
-func (all classes) inherited(s *subject, index int) (text string, known bool) {
-	if text, source := s.annotated(index + 1); source != "" {
-		return text, true
+// parameters returns those of the class that gives the claim its rules.
+func (ch *chain) parameters() (parameters map[string]string, known bool) {
+	if ch.claim == nil {
+		return nil, false
 	}
-	if kind := s.layers()[index].Kind; kind == faults.FromNode || kind == faults.FromNamespace {
-		return "", true
-	}
-	if status, _ := s.status(); status.Source != "" && status.Source != faults.FromVolume && s.index(status.Source) < 0 {
-		return status.Text, true
-	}
-	if s.claim == nil {
-		return "", false
-	}
-	text, known = all.parameterRules(s)
-	return text, known && s.namespace != nil
-}
-
-func (all classes) parameterRules(s *subject) (text string, known bool) {
-	if name := ptr.Deref(s.claim.Spec.VolumeAttributesClassName, ""); name != "" {
-		class, known := all.attributes[name]
-		if text, set := class.Parameters[faults.RulesKey]; set || !known {
-			return text, known
+	if name := ptr.Deref(ch.claim.Spec.VolumeAttributesClassName, ""); name != "" {
+		class, known := ch.classes.attributes[name]
+		if _, set := class.Parameters[faults.RulesKey]; set || !known {
+			return class.Parameters, known
 		}
 	}
-	class, known := all.storage[ptr.Deref(s.claim.Spec.StorageClassName, "")]
-	return class.Parameters[faults.RulesKey], known
-}
-
-// current returns the rules that hold from a layer down.
-func (all classes) current(s *subject, index int) string {
-	if text, set := s.layers()[index].text(); set {
-		return text
+	class, known := ch.classes.storage[ptr.Deref(ch.claim.Spec.StorageClassName, "")]
+	// A class that is newer than the volume has replaced the one that made it.
+	if ch.volume != nil && ch.volume.CreationTimestamp.Before(&class.CreationTimestamp) {
+		return nil, false
 	}
-	text, _ := all.inherited(s, index)
-	return text
+	return class.Parameters, known
 }

@@ -17,7 +17,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -28,19 +27,13 @@ import (
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
-const (
-	pollInterval = 100 * time.Millisecond
-	// statusLag is ample time for the driver, which writes a status at most once
-	// a second, to catch up.
-	statusLag = 3 * time.Second
-)
-
 // Errors that callers may want to tell apart, with [errors.Is].
 var (
-	ErrNoDriver = errors.New("faultcsi is not installed in this cluster")
-	ErrNotFound = errors.New("not found")
-	ErrForeign  = errors.New("not served by faultcsi")
-	ErrRefused  = errors.New("cannot take effect")
+	ErrNoDriver    = errors.New("faultcsi is not installed in this cluster")
+	ErrNotFound    = errors.New("not found")
+	ErrForeign     = errors.New("not served by faultcsi")
+	ErrRefused     = errors.New("cannot take effect")
+	ErrInterrupted = errors.New("the watch is interrupted, and tries again")
 )
 
 // Client talks to one cluster. Its methods wait for as long as their context
@@ -82,43 +75,10 @@ func advise(err error) error {
 	return err
 }
 
-// optional drops the error of reading an object that we can do without.
-func optional[T any](object *T, err error) (*T, error) {
-	if err == nil {
-		return object, nil
-	}
+// unlessHidden drops the error of reading an object that we can do without.
+func unlessHidden(err error) error {
 	if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
-		err = nil
+		return nil
 	}
-	return nil, err
-}
-
-// notYetError is an error after which poll tries again.
-type notYetError struct{ error }
-
-func notYet(format string, args ...any) error { return notYetError{fmt.Errorf(format, args...)} }
-
-// poll loads subjects and checks them until check returns something other than
-// notYet. It sits out an API server that is away.
-func poll(ctx context.Context, load loader, check func([]*subject) error) error {
-	var last error
-	for {
-		subjects, err := load(ctx)
-		if err == nil {
-			err = check(subjects)
-			if !errors.As(err, &notYetError{}) {
-				return err
-			}
-		} else if errors.Is(err, ErrNotFound) || apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) || apierrors.IsBadRequest(err) {
-			return err
-		}
-		if last == nil || ctx.Err() == nil {
-			last = err
-		}
-		select {
-		case <-ctx.Done():
-			return fmt.Errorf("%w (%w)", last, ctx.Err())
-		case <-time.After(pollInterval):
-		}
-	}
+	return err
 }

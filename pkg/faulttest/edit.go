@@ -2,78 +2,83 @@ package faulttest
 
 import (
 	"context"
+	"crypto/rand"
 	"encoding/json"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
-const concurrentEdits = 32
+const (
+	concurrentEdits = 32
+	// fieldManager must not start with "kubectl", as a plugin's would: Flux undoes what those write.
+	fieldManager = "faultcsi"
+)
 
-// edit changes annotations of one object. A nil value removes one.
+// edit changes the annotations of one object, where a nil value removes one. Every
+// edit also writes a new revision, so one with no annotations asks for a fresh status.
 type edit struct {
-	layer
+	object
 	annotations map[string]*string
 }
 
-// rewrite applies the edits that plan makes from fresh subjects, and plans again
-// if another writer came in between. It returns the targets that it changed.
-func (c *Client) rewrite(ctx context.Context, load loader, first bool, plan func([]*subject) ([]edit, error)) (map[Target]bool, error) {
-	changed := map[Target]bool{}
-	// A status tells which text it answers, but not which writing of that text.
-	// So before a verb's first write let it catch up, or an old answer could pass for the new one.
-	patience := time.Now().Add(statusLag)
-	err := poll(ctx, load, func(subjects []*subject) error {
-		edits, err := plan(subjects)
+// plan works out edits from chains as they are now.
+type plan func([]*chain) ([]edit, error)
+
+// rewrite applies a plan's edits, and plans again if another writer came in between.
+// It returns the targets that it changed.
+func (r reader) rewrite(ctx context.Context, load loader, makeEdits plan) (changed []Target, err error) {
+	err = r.await(ctx, load, func(chains []*chain) error {
+		edits, err := makeEdits(chains)
 		if err != nil {
 			return err
-		}
-		for _, s := range subjects {
-			if first && len(edits) > 0 && len(changed) == 0 && time.Now().Before(patience) && s.served() && !s.answered() {
-				return s.awaitAnswer()
-			}
 		}
 		errs := make([]error, len(edits))
 		var group errgroup.Group
 		group.SetLimit(concurrentEdits)
 		for i, e := range edits {
 			group.Go(func() error {
-				errs[i] = c.apply(ctx, e)
+				errs[i] = r.apply(ctx, e)
 				return nil
 			})
 		}
 		_ = group.Wait() // the errors are in errs
-		return sortOut(edits, errs, changed)
+		var outcome error
+		for i, err := range errs {
+			switch {
+			case err == nil:
+				changed = append(changed, edits[i].Target)
+			case apierrors.IsConflict(err), apierrors.IsNotFound(err):
+				outcome = notYet("%s keeps changing: %w", edits[i], err)
+			default:
+				return advise(err)
+			}
+		}
+		return outcome
 	})
 	return changed, err
 }
 
-func sortOut(edits []edit, errs []error, changed map[Target]bool) (outcome error) {
-	for i, err := range errs {
-		switch {
-		case err == nil:
-			changed[edits[i].Target] = true
-		case apierrors.IsConflict(err), apierrors.IsNotFound(err):
-			outcome = notYet("%s keeps changing: %w", edits[i], err)
-		default:
-			return advise(err)
-		}
-	}
-	return outcome
-}
-
 // apply fails with a conflict if the object has changed since it was read.
-func (c *Client) apply(ctx context.Context, e edit) error {
-	patch, err := json.Marshal(map[string]any{"metadata": map[string]any{
-		"resourceVersion": e.meta.ResourceVersion,
-		"annotations":     e.annotations,
-	}})
+func (r reader) apply(ctx context.Context, e edit) error {
+	var patch struct {
+		Metadata struct {
+			ResourceVersion string             `json:"resourceVersion,omitempty"`
+			Annotations     map[string]*string `json:"annotations"`
+		} `json:"metadata"`
+	}
+	patch.Metadata.ResourceVersion = e.meta.ResourceVersion
+	patch.Metadata.Annotations = map[string]*string{faults.RevisionKey: new(rand.Text())}
+	for key, value := range e.annotations {
+		patch.Metadata.Annotations[key] = value
+	}
+	body, err := json.Marshal(patch)
 	if err != nil {
 		return err
 	}
-	return c.kube.CoreV1().RESTClient().Patch(types.MergePatchType).
-		NamespaceIfScoped(e.Namespace, e.Namespace != "").Resource(kindNames[e.Kind].resource).Name(e.Name).
-		Body(patch).Do(ctx).Error()
+	return r.core.Patch(types.MergePatchType).NamespaceIfScoped(e.Namespace, e.Namespace != "").
+		Resource(kindNames[e.Kind].resource).Name(e.Name).Param("fieldManager", fieldManager).Body(body).Do(ctx).Error()
 }

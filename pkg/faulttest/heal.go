@@ -1,220 +1,170 @@
 package faulttest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
-
-	corev1 "k8s.io/api/core/v1"
 
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
-// filter picks rules. A nil filter picks them all, and invalid text too.
-type filter func(faults.Rule) bool
-
-func (f filter) picks(status faults.RuleStatus) bool {
-	rules, err := faults.Parse(status.Rule)
-	return f == nil || err == nil && len(rules) == 1 && f(rules[0])
-}
-
-func named(faultNames ...string) (filter, error) {
-	if len(faultNames) == 0 {
-		return nil, nil
-	}
-	picked := map[*faults.Fault]bool{}
-	for _, name := range faultNames {
-		fault, err := faults.Lookup(name)
-		if err != nil {
-			return nil, err
-		}
-		picked[fault] = true
-	}
-	return func(rule faults.Rule) bool { return picked[rule.Fault] }, nil
-}
-
-// Healing is the outcome of Heal or HealAll.
-type Healing struct {
-	// Changed lists the objects whose rules were changed.
-	Changed []Target `json:"changed"`
-	// AwaitingRemount has the rules whose damage lasts until the pod is replaced.
-	AwaitingRemount []Report `json:"awaitingRemount,omitempty"`
-}
-
-// Heal removes the target's rules, or only those of the named faults, and
-// returns once their damage is undone. Inherited rules are overridden on the
-// target, and go on striking other claims.
+// Heal removes the target's rules, or only those of the named faults, and returns
+// once the driver has undone what it can. The [Healing] says what is left. Inherited
+// rules are left out on the target, and go on striking other claims.
 func (c *Client) Heal(ctx context.Context, target Target, fault ...string) (Healing, error) {
 	which, err := named(fault...)
 	if err != nil {
 		return Healing{}, err
 	}
-	all, err := c.begin(ctx)
-	if err != nil {
-		return Healing{}, err
-	}
-	return c.remove(ctx, all, target, which)
+	return c.remove(ctx, target, removal{which: which, inherited: true})
 }
 
-func (c *Client) remove(ctx context.Context, all classes, target Target, which filter) (Healing, error) {
-	load := func(ctx context.Context) ([]*subject, error) {
-		subjects, err := c.one(target)(ctx)
-		return reachedBy(target, subjects), err
-	}
-	if subjects, err := load(ctx); err != nil {
-		return Healing{}, err
-	} else if err := all.checkOurs(subjects[0]); err != nil && !holdsRules(all.current(subjects[0], 0)) {
-		return Healing{}, err
-	}
-	// Weakest first, so that removing one annotation never uncovers another's rules.
-	passes := []pass{{kind: faults.FromClaim}, {kind: faults.FromVolume}}
-	if target.Kind == faults.FromNamespace || target.Kind == faults.FromNode {
-		passes = []pass{{kind: target.Kind}}
-	}
-	return c.heal(ctx, all, load, which, passes)
+// takeBack removes rules that Inject added, and leaves the inherited ones as they were.
+func (c *Client) takeBack(ctx context.Context, target Target, rules []faults.Rule) (Healing, error) {
+	return c.remove(ctx, target, removal{which: among(rules)})
 }
 
-// HealAll removes every rule in the scope, and returns once the damage is undone.
+func (c *Client) remove(ctx context.Context, target Target, rm removal) (Healing, error) {
+	job := healJob{load: target.loadReached, which: rm.which, single: true}
+	switch target.Kind {
+	case faults.FromNamespace:
+		job.steps, job.tidy = []plan{rm.from(target.Kind)}, forgetHealed
+	case faults.FromNode:
+		job.steps = []plan{rm.from(target.Kind)}
+	default:
+		job.steps = []plan{rm.from(faults.FromClaim), rm.from(faults.FromVolume)}
+	}
+	return c.heal(ctx, job)
+}
+
+// HealAll is Heal for every rule in the scope.
 func (c *Client) HealAll(ctx context.Context, scope Scope) (Healing, error) {
-	all, err := c.begin(ctx)
+	all := removal{inherited: true}
+	// A class's rules cannot be removed, so claims must leave them out before the Namespace stops hiding them.
+	hideClassRules := func(chains []*chain) ([]edit, error) {
+		return all.from(faults.FromClaim)(slices.DeleteFunc(chains, func(ch *chain) bool {
+			_, set := ch.settings()[faults.FromParameters]
+			return !set
+		}))
+	}
+	return c.heal(ctx, healJob{load: scope.load, steps: []plan{
+		all.from(faults.FromNode), hideClassRules, all.from(faults.FromNamespace), all.from(faults.FromClaim), all.from(faults.FromVolume),
+	}})
+}
+
+// healJob is one call of Heal or HealAll.
+type healJob struct {
+	load  loader
+	which filter
+	// single is set if the user named the target, which must then be one that can have rules.
+	single bool
+	// steps go from weaker sources to stronger, so that no removal uncovers other rules.
+	steps []plan
+	// tidy, unless nil, follows them and changes no rule.
+	tidy plan
+}
+
+func (c *Client) heal(ctx context.Context, job healJob) (Healing, error) {
+	// Rules can be removed with no driver, and must be: one on a Node can keep it from being installed.
+	r, noDriver := c.begin(ctx)
+	if errors.Is(noDriver, ErrNoDriver) {
+		r = c.reader()
+	} else if noDriver != nil {
+		return Healing{}, noDriver
+	}
+	chains, err := job.load(ctx, r)
+	if err == nil && job.single && !chains[0].hasRules() {
+		err = chains[0].checkOurs()
+	}
 	if err != nil {
-		return Healing{}, err
+		return Healing{}, cmp.Or(noDriver, err)
 	}
-	hasParameterRules := func(s *subject) bool {
-		text, _ := all.parameterRules(s)
-		return holdsRules(text)
+	before := reportsOn(chains)
+
+	healing := Healing{NoDriver: noDriver != nil}
+	load := orNone(job.load)
+	healing.Changed, err = job.write(ctx, r, load)
+	if err != nil {
+		return healing, err
 	}
-	// In this order, removing one annotation never uncovers other rules.
-	return c.heal(ctx, all, c.many(scope), nil, []pass{
-		{kind: faults.FromNode},
-		{kind: faults.FromClaim, only: hasParameterRules},
-		{kind: faults.FromNamespace},
-		{kind: faults.FromClaim},
-		{kind: faults.FromVolume},
-	})
-}
-
-// pass removes rules from the objects of one kind.
-type pass struct {
-	kind faults.Source
-	only func(*subject) bool // nil for all
-}
-
-func (p pass) covers(s *subject) bool {
-	// A namespace is a layer of each of its claims, but must be written once.
-	return s.index(p.kind) >= 0 && (p.kind != faults.FromNamespace || s.claim == nil) && (p.only == nil || p.only(s))
-}
-
-func (c *Client) heal(ctx context.Context, all classes, load loader, which filter, passes []pass) (Healing, error) {
-	load = orNone(load)
-	changed := map[Target]bool{}
-	for _, p := range passes {
-		targets, err := c.rewrite(ctx, load, len(changed) == 0, func(subjects []*subject) (edits []edit, err error) {
-			for _, s := range subjects {
-				if p.covers(s) {
-					planned, err := all.planRemoval(s, s.index(p.kind), which)
-					if err != nil {
-						return nil, err
-					}
-					edits = append(edits, planned...)
-				}
-			}
-			return edits, nil
-		})
-		if maps.Copy(changed, targets); err != nil {
-			return Healing{}, err
+	if healing.NoDriver && len(healing.Changed) == 0 {
+		return Healing{}, noDriver
+	}
+	err = r.await(ctx, load, func(chains []*chain) error {
+		healing.noteWhatIsLeft(before, chains, job.which)
+		if healing.NoDriver {
+			return nil
 		}
-	}
-	healing := Healing{Changed: slices.SortedFunc(maps.Keys(changed), func(a, b Target) int {
-		return strings.Compare(a.Namespace+"/"+a.String(), b.Namespace+"/"+b.String())
-	})}
-	err := poll(ctx, load, func(subjects []*subject) (err error) {
-		healing.AwaitingRemount, err = checkUndone(subjects, which)
-		return err
+		return checkUndone(chains, job.which)
 	})
 	return healing, err
 }
 
+// write returns the targets whose rules it changed.
+func (job healJob) write(ctx context.Context, r reader, load loader) (changed []Target, err error) {
+	if _, err := r.rewrite(ctx, load, askForStatus); err != nil {
+		return nil, err
+	}
+	for _, step := range job.steps {
+		targets, err := r.rewrite(ctx, load, step)
+		changed = append(changed, targets...)
+		if err != nil {
+			return changed, err
+		}
+	}
+	if job.tidy != nil {
+		_, err = r.rewrite(ctx, load, job.tidy)
+	}
+	slices.SortFunc(changed, func(a, b Target) int {
+		return strings.Compare(a.Namespace+"/"+a.String(), b.Namespace+"/"+b.String())
+	})
+	return slices.Compact(changed), err
+}
+
+// askForStatus is for volumes whose rules are so new that they have no status. Once
+// the rules were gone, they would look as if there had never been anything to undo.
+func askForStatus(chains []*chain) (edits []edit, _ error) {
+	for _, ch := range chains {
+		if _, written := ch.status(); ch.served() && !written && ch.home().revision() == "" && ch.hasRules() {
+			edits = append(edits, edit{object: ch.home()})
+		}
+	}
+	return edits, nil
+}
+
 // orNone is for a target that may go once it is healed, as a released volume does.
 func orNone(load loader) loader {
-	return func(ctx context.Context) ([]*subject, error) {
-		subjects, err := load(ctx)
+	return func(ctx context.Context, r reader) ([]*chain, error) {
+		chains, err := load(ctx, r)
 		if errors.Is(err, ErrNotFound) {
-			err = nil
+			return nil, nil
 		}
-		return subjects, err
+		return chains, err
 	}
 }
 
-func (all classes) planRemoval(s *subject, index int, which filter) ([]edit, error) {
-	e := edit{s.layers()[index], map[string]*string{}}
-	_, set := e.text()
-	// A volume that has a claim inherits from it, and is healed there.
-	if !set && (all.checkOurs(s) != nil || e.Kind == faults.FromVolume && !s.released()) {
-		return nil, nil
+// checkUndone succeeds when the removed rules have gone, or wait only for a new pod.
+func checkUndone(chains []*chain, which filter) error {
+	if err := awaitAnswers(chains); err != nil {
+		return err
 	}
-	rules, err := e.parse(all.current(s, index))
-	if err != nil && which != nil {
-		return nil, fmt.Errorf("the rules on %s are invalid, so one cannot be picked out; heal them all: %w", e, err)
-	}
-	var kept []faults.Rule
-	if which != nil {
-		kept = slices.DeleteFunc(slices.Clone(rules), which)
-	}
-	if err != nil || len(kept) < len(rules) || !set && which == nil && s.mayHideRules() {
-		e.annotations[faults.RulesKey] = new(faults.Format(kept))
-		// Inject copies inherited rules. A copy left behind would outlive their healing.
-		inherited, known := all.inherited(s, index)
-		if below, err := faults.Parse(inherited); known && err == nil && faults.Format(below) == faults.Format(kept) {
-			e.annotations[faults.RulesKey] = nil
-		}
-	}
-	for key := range e.meta.Annotations {
-		if err != nil && faults.CheckKey(key) != nil {
-			e.annotations[key] = nil
-		}
-	}
-	if len(e.annotations) == 0 {
-		return nil, nil
-	}
-	return []edit{e}, nil
-}
-
-// mayHideRules is true for a volume on its way out whose claim has only just
-// gone, so that the status has yet to move over from it.
-func (s *subject) mayHideRules() bool {
-	_, written := s.status()
-	return s.released() && !written && s.volume.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete
-}
-
-func checkUndone(subjects []*subject, which filter) (awaitingRemount []Report, err error) {
-	for _, s := range subjects {
-		if !s.served() {
-			continue
-		}
-		if !s.answered() {
-			return nil, s.awaitAnswer()
-		}
-		report := Report{Target: s.home().Target}
-		status, _ := s.status()
+	for _, ch := range chains {
+		status, _ := ch.status()
 		for _, rule := range status.Rules {
-			switch {
-			case !which.picks(rule):
-			case !rule.Removed && s.hiddenVolumeOverrides():
-				return nil, fmt.Errorf("%s is set on the PersistentVolume of %s: ask for the permission to get and patch it", rule.Rule, s.home())
-			case !rule.Removed: // set since, or on a stronger object than the target
-			case rule.State == faults.AwaitingRemount:
-				report.Rules = append(report.Rules, rule)
-			default:
-				return nil, notYet("the damage of %s on %s is not undone yet: %s", rule.Rule, s.home(), rule.Reason)
+			if !ch.served() || !which.picksText(rule.Rule) {
+				continue
+			}
+			if !rule.Removed && rule.Source == "" && ch.overriddenUnseen() {
+				return fmt.Errorf("%s is set on the PersistentVolume of %s: ask for the permission to get and patch it", rule.Rule, ch.home())
+			}
+			// A rule that is not removed was set since, or on another object than the target.
+			if rule.Removed && rule.State != faults.AwaitingRemount {
+				return notYet("the damage of %s on %s is not undone yet: %s", rule.Rule, ch.home(), rule.Reason)
 			}
 		}
-		if len(report.Rules) > 0 {
-			awaitingRemount = append(awaitingRemount, report)
-		}
 	}
-	return awaitingRemount, nil
+	return nil
 }

@@ -6,10 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
-
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
@@ -18,208 +14,204 @@ import (
 // the driver has them in force. If there is no volume yet it returns at once, and
 // reports them as pending.
 //
-// If a rule is refused, or cannot take effect on the running pod, Inject takes
-// back all that it added and returns [ErrRefused].
+// If a rule is refused, or cannot take effect on a running pod, Inject takes back
+// all that it added and returns [ErrRefused]. On a namespace, one such claim is enough.
 func (c *Client) Inject(ctx context.Context, target Target, text string) ([]Report, error) {
 	rules, err := parseFor(target, text)
 	if err != nil {
 		return nil, err
 	}
-	all, err := c.begin(ctx)
-	if err != nil {
-		return nil, err
-	}
-	var added []faults.Rule
-	_, err = c.rewrite(ctx, c.one(target), true, func(subjects []*subject) (edits []edit, err error) {
-		edits, added, err = all.planAddition(subjects[0], target, rules)
-		return edits, err
-	})
-	if err != nil {
-		return nil, err
-	}
+	return c.inject(ctx, &addition{target: target, rules: rules})
+}
 
-	var reports []Report
-	set := time.Now()
-	err = poll(ctx, c.one(target), func(subjects []*subject) error {
-		subjects = reachedBy(target, subjects)
-		reports = only(all.reports(subjects), among(rules))
-		return c.checkInForce(ctx, subjects, target, rules, set)
+// addition is one call of Inject.
+type addition struct {
+	target Target
+	rules  []faults.Rule
+	// added are those of the rules that the target did not have, and dropped are the
+	// finished rules that made room for them.
+	added, dropped []faults.Rule
+}
+
+func (c *Client) inject(ctx context.Context, a *addition) (reports []Report, err error) {
+	r, err := c.begin(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if a.target.Kind == faults.FromNamespace {
+		// A claim that was healed of rules that have since gone must not be spared the new ones.
+		if _, err := r.rewrite(ctx, a.target.loadReached, forgetHealed); err != nil {
+			return nil, err
+		}
+	}
+	if _, err := r.rewrite(ctx, a.target.loadReached, a.plan); err != nil {
+		return nil, err
+	}
+	err = r.await(ctx, a.target.loadWithUse, func(chains []*chain) error {
+		reports = only(reportsOn(chains), among(a.rules))
+		return a.checkInForce(chains)
 	})
-	if errors.Is(err, ErrRefused) && len(added) > 0 {
-		_, undoErr := c.remove(ctx, all, target, among(added))
-		err = errors.Join(err, undoErr)
+	if errors.Is(err, ErrRefused) && len(a.added) > 0 {
+		healing, undoErr := c.takeBack(ctx, a.target, a.added)
+		if undoErr != nil {
+			return reports, fmt.Errorf("%w\nTaking the new rules back failed: %w", err, undoErr)
+		}
+		err = fmt.Errorf("%w\n%s", err, strings.Join(append([]string{"The new rules were taken back."}, healing.notes()...), "\n"))
 	}
 	return reports, err
 }
 
 func parseFor(target Target, text string) ([]faults.Rule, error) {
-	rules, err := faults.Parse(text)
+	list, err := faults.ParseList(text)
 	if err != nil {
 		return nil, err
 	}
-	if len(rules) == 0 {
+	if list.Inherit != nil {
+		return nil, errors.New("inject keeps the inherited rules by itself: leave out the word inherit")
+	}
+	if len(list.Rules) == 0 {
 		return nil, errors.New("there is no rule to inject: to remove rules, use heal")
 	}
-	for _, rule := range rules {
+	for _, rule := range list.Rules {
 		if err := rule.CheckSource(target.Kind); err != nil {
 			return nil, refusal(rule, target, err.Error())
 		}
 	}
-	return rules, nil
+	return list.Rules, nil
 }
 
 func refusal(rule faults.Rule, target Target, reason string) error {
 	return fmt.Errorf("%s %w on %s: %s", rule, ErrRefused, target, reason)
 }
 
-// among accepts the given rules, however they are spelt.
-func among(rules []faults.Rule) filter {
-	return func(rule faults.Rule) bool {
-		return slices.ContainsFunc(rules, func(r faults.Rule) bool { return r.String() == rule.String() })
+// holder returns the object on which to write the rules.
+func (a *addition) holder(ch *chain) object {
+	objects := ch.objects()
+	// Rules on the PersistentVolume could hide what is written on the claim.
+	if _, overrides := ch.settings()[faults.FromVolume]; overrides || ch.released() {
+		return objects[faults.FromVolume]
 	}
+	return objects[a.target.Kind]
 }
 
-func (all classes) planAddition(s *subject, target Target, rules []faults.Rule) (edits []edit, added []faults.Rule, err error) {
-	if err := all.checkOurs(s); err != nil {
-		return nil, nil, err
+func (a *addition) plan(chains []*chain) ([]edit, error) {
+	ch := chains[0]
+	if err := ch.checkOurs(); err != nil {
+		return nil, err
 	}
-	index := max(s.index(target.Kind), 0)
-	if _, source := s.annotated(0); source == faults.FromVolume {
-		index = 0 // what is written further down would be hidden
+	if now := faults.Resolve(ch.settings()); now.Err != nil {
+		invalid := ch.objects()[now.ErrSource].Target
+		if !ch.sees(now.ErrSource) {
+			invalid = a.target
+		}
+		return nil, fmt.Errorf(`the rules already set on %s are invalid; "faultcsi heal %[1]s" removes them: %w`, invalid, now.Err)
 	}
-	holder, text := s.layers()[index], all.current(s, index)
-	present, err := holder.parse(text)
-	if err != nil {
-		return nil, nil, fmt.Errorf(`the rules already set on %s are invalid; "faultcsi heal %s" removes them: %w`, holder, target, err)
-	}
-	if len(present) == 0 {
+	holder := a.holder(ch)
+	setting, set := holder.setting()
+	list, _ := setting.Parse()
+	text := setting.Text // Appending keeps the comments and spelling of what is there.
+	if !set && holder.Kind != faults.FromNode {
+		text = new(faults.Inherit).String()
+	} else if list.String() == faults.None {
 		text = ""
 	}
-	status, _ := s.status()
-	for _, rule := range rules {
-		if among(present)(rule) {
-			if found, _ := findRule(status, rule); s.answered() && found.State == faults.Done {
-				return nil, nil, refusal(rule, target, "it is already set and has finished: give it a new id= to fire it again")
-			}
-			continue
+
+	a.added, a.dropped = nil, nil
+	status, _ := ch.status()
+	for _, rule := range a.rules {
+		if found, _ := findRule(status, rule); found.State == faults.Done && ch.answered() {
+			return nil, refusal(rule, a.target, "it is already set and has finished: give it a new id= to fire it again")
 		}
-		// Appending keeps the comments and spelling of what is there.
-		text = strings.TrimLeft(strings.TrimRight(text, "\r\n")+"\n"+rule.String(), "\n")
-		added, present = append(added, rule), append(present, rule)
+		if !among(list.Rules)(rule) && !among(a.added)(rule) {
+			a.added = append(a.added, rule)
+		}
 	}
-	if len(added) == 0 {
-		return nil, nil, nil
+	if len(a.added) == 0 {
+		return nil, nil
 	}
-	if _, err := faults.Parse(text); err != nil {
-		return nil, nil, fmt.Errorf("with those already set on %s: %w", holder, err)
+	extended := func() string {
+		return strings.TrimLeft(strings.TrimRight(text, "\r\n")+"\n"+faults.Format(a.added), "\n")
 	}
-	return []edit{{holder, map[string]*string{faults.RulesKey: &text}}}, added, nil
+	if checkRoom(chains, holder.Kind, extended()) != nil {
+		if err := awaitAnswers(chains); err != nil {
+			return nil, err
+		}
+		text, a.dropped = dropFinished(text, chains)
+	}
+	if err := checkRoom(chains, holder.Kind, extended()); err != nil {
+		return nil, err
+	}
+	return []edit{{holder, map[string]*string{faults.RulesKey: new(extended())}}}, nil
 }
 
-func findRule(status faults.Status, rule faults.Rule) (faults.RuleStatus, bool) {
-	i := slices.IndexFunc(status.Rules, func(r faults.RuleStatus) bool { return r.Rule == rule.String() && !r.Removed })
-	if i < 0 {
-		return faults.RuleStatus{}, false
-	}
-	return status.Rules[i], true
-}
-
-// checkInForce succeeds when the driver has answered for every subject, and
-// each rule is accepted by one of those that it is meant for.
-func (c *Client) checkInForce(ctx context.Context, subjects []*subject, target Target, rules []faults.Rule, set time.Time) error {
-	for _, s := range subjects {
-		if s.served() && !s.answered() {
-			return s.awaitAnswer()
-		}
-	}
-	for _, rule := range rules {
-		var refusals []error
-		var meant int
-		for _, s := range subjects {
-			if !s.served() || target.Kind == faults.FromNamespace && !namesClaim(rule, s) {
-				continue
-			}
-			meant++
-			if err := c.checkRule(ctx, s, rule, set); errors.Is(err, ErrRefused) {
-				refusals = append(refusals, err)
-			} else if err != nil {
-				return err
-			}
-		}
-		if meant > 0 && len(refusals) == meant {
-			return errors.Join(refusals...)
+// checkRoom says whether a source's new text would take some volume past a limit.
+func checkRoom(chains []*chain, source faults.Source, text string) error {
+	for _, ch := range chains {
+		settings := ch.settings()
+		wasValid := faults.Resolve(settings).Err == nil
+		settings[source] = faults.Setting{Text: text}
+		if err := faults.Resolve(settings).Err; err != nil && wasValid {
+			return fmt.Errorf("with those already set on %s: %w", ch.home(), err)
 		}
 	}
 	return nil
 }
 
-// reachedBy drops the volumes of deleted claims, which keep their last rules
-// whatever their namespace says.
-func reachedBy(target Target, subjects []*subject) []*subject {
-	if target.Kind != faults.FromNamespace {
-		return subjects
+// checkInForce succeeds when each rule is in force on every volume that it is meant for.
+func (a *addition) checkInForce(chains []*chain) error {
+	if err := awaitAnswers(chains); err != nil {
+		return err
 	}
-	return slices.DeleteFunc(slices.Clone(subjects), (*subject).released)
+	var refusals []error
+	var waiting error
+	for _, rule := range a.rules {
+		meant := slices.DeleteFunc(slices.Clone(chains), func(ch *chain) bool {
+			return !ch.served() || a.target.Kind == faults.FromNamespace && !ch.isNamedBy(rule)
+		})
+		// A claim may override its namespace. That is a failure only if all do.
+		spares := func(ch *chain) bool { return slices.Contains(ch.spared(), rule.String()) }
+		if struck := slices.DeleteFunc(slices.Clone(meant), spares); len(struck) > 0 {
+			meant = struck
+		}
+		for _, ch := range meant {
+			if err := ch.checkInForce(rule); errors.Is(err, ErrRefused) {
+				refusals = append(refusals, err)
+			} else if err != nil {
+				waiting = err
+			}
+		}
+	}
+	if len(refusals) == 0 {
+		return waiting
+	}
+	if a.target.Kind == faults.FromNamespace {
+		refusals = append(refusals, errors.New("to strike only some of the namespace's claims, name them with pvc="))
+	}
+	return errors.Join(refusals...)
 }
 
-func namesClaim(rule faults.Rule, s *subject) bool {
-	status, _ := s.status()
-	return rule.CheckNames(s.home().Name, status.Node) == nil
-}
+// noFileLayer takes the place of the driver's advice to replace the pod, which is
+// of no use once the rule has been taken back.
+const noFileLayer = "the running pod has no working file layer. " +
+	`Create the claim with "storageClassName: faultcsi-fuse", or inject while no pod uses it and then start one`
 
-// checkRule returns nil if a subject's status shows the rule in force.
-func (c *Client) checkRule(ctx context.Context, s *subject, rule faults.Rule, set time.Time) error {
-	status, _ := s.status()
+func (ch *chain) checkInForce(rule faults.Rule) error {
+	status, _ := ch.status()
 	found, listed := findRule(status, rule)
-	refuse := func(reason string) error { return refusal(rule, s.home().Target, reason) }
+	refuse := func(reason string) error { return refusal(rule, ch.home().Target, reason) }
+	// A rule that awaits a remount before it has fired is one whose file layer was lost.
+	blocked := ch.inUse && (found.State == faults.Pending || found.State == faults.AwaitingRemount && found.Fired == 0)
 	switch {
 	case status.Error != "":
 		return refuse(status.Error)
 	case !listed:
-		return refuse(fmt.Sprintf("the rules on the %s override it; heal or change those", status.Source))
-	case found.State == faults.Refused:
+		return refuse(fmt.Sprintf("the rules on the %s override it; change or remove their annotation %s", status.Source, faults.RulesKey))
+	case blocked && rule.Fault.Needs.FileLayer && ch.isNamedBy(rule) && strings.Contains(found.Reason, "file layer"):
+		return refuse(noFileLayer)
+	case blocked, found.State == faults.Refused:
 		return refuse(found.Reason)
-	case found.State == faults.Pending:
-		if inUse, _ := c.inUse(ctx, s); inUse {
-			return refuse(found.Reason)
-		}
-	case found.State == faults.Armed && strikesAtOnce(rule):
-		// If we may not see the pods, the next status tells whether one runs.
-		if inUse, known := c.inUse(ctx, s); inUse || !known && time.Since(set) < statusLag {
-			return notYet("%s is set on %s, but its damage is not made yet", rule, s.home())
-		}
+	case found.State == faults.Armed && ch.inUse && rule.StrikesAtOnce():
+		return notYet("%s is set on %s, but its damage is not made yet", rule, ch.home())
 	}
 	return nil
-}
-
-// strikesAtOnce reports whether a rule waits for nothing but a running pod.
-func strikesAtOnce(rule faults.Rule) bool {
-	return rule.Fault.Damage != nil && !slices.ContainsFunc([]string{"after", "skip", "probability"}, func(option string) bool {
-		_, set := rule.Value(option)
-		return set
-	})
-}
-
-// inUse is true for a node, and for a claim that a running pod uses.
-func (c *Client) inUse(ctx context.Context, s *subject) (inUse, known bool) {
-	if s.claim == nil {
-		return s.node != nil, true
-	}
-	pods, err := c.podsUsing(ctx, s.claim)
-	return slices.ContainsFunc(pods, func(pod corev1.Pod) bool {
-		return pod.Status.Phase == corev1.PodRunning && pod.DeletionTimestamp == nil
-	}), err == nil
-}
-
-func (c *Client) podsUsing(ctx context.Context, claim *corev1.PersistentVolumeClaim) ([]corev1.Pod, error) {
-	pods, err := c.kube.CoreV1().Pods(claim.Namespace).List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return nil, err
-	}
-	return slices.DeleteFunc(pods.Items, func(pod corev1.Pod) bool {
-		return !slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {
-			return v.PersistentVolumeClaim != nil && v.PersistentVolumeClaim.ClaimName == claim.Name ||
-				v.Ephemeral != nil && pod.Name+"-"+v.Name == claim.Name
-		})
-	}), nil
 }

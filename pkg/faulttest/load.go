@@ -3,192 +3,226 @@ package faulttest
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
-// loader reads subjects afresh from the API server.
-type loader func(context.Context) ([]*subject, error)
-
-// one loads a target's subject. For a namespace, its claims' follow.
-func (c *Client) one(target Target) loader {
-	return func(ctx context.Context) ([]*subject, error) {
-		core, s := c.kube.CoreV1(), &subject{}
-		var err error
-		switch target.Kind {
-		case faults.FromClaim:
-			s, err = c.loadClaim(ctx, target)
-		case faults.FromVolume:
-			s, err = c.loadVolume(ctx, target.Name)
-		case faults.FromNode:
-			s.node, err = core.Nodes().Get(ctx, target.Name, metav1.GetOptions{})
-		case faults.FromNamespace:
-			if _, err = core.Namespaces().Get(ctx, target.Name, metav1.GetOptions{}); err == nil {
-				return c.many(Scope{Namespace: target.Name})(ctx)
-			}
-		default:
-			return nil, fmt.Errorf("a target of kind %q is %w: make one with Claim, Volume, Namespace or Node", target.Kind, ErrNotFound)
-		}
-		switch {
-		case apierrors.IsNotFound(err) && target.Kind == faults.FromClaim:
-			return nil, fmt.Errorf(`%s is %w in namespace %s: list claims with "kubectl get pvc -A", and choose a namespace with -n`,
-				target, ErrNotFound, target.Namespace)
-		case apierrors.IsNotFound(err):
-			return nil, fmt.Errorf(`%s is %w: list them with "kubectl get %s"`, target, ErrNotFound, kindNames[target.Kind].short)
-		case err != nil:
-			return nil, advise(err)
-		}
-		return []*subject{s}, nil
-	}
-}
-
-func (c *Client) loadClaim(ctx context.Context, target Target) (*subject, error) {
-	core := c.kube.CoreV1()
-	claim, err := core.PersistentVolumeClaims(target.Namespace).Get(ctx, target.Name, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
-		return c.loadLeftBehind(ctx, target, err)
-	} else if err != nil {
+// get reads a target's object. It returns nil with any error.
+func get[T any, P interface {
+	*T
+	runtime.Object
+}](ctx context.Context, r reader, t Target) (P, error) {
+	into := P(new(T))
+	if err := r.read(ctx, query{resource: kindNames[t.Kind].resource, namespace: t.Namespace, name: t.Name}, into); err != nil {
 		return nil, err
 	}
-	s := &subject{claim: claim}
-	if name := claim.Spec.VolumeName; name != "" {
-		if s.volume, err = optional(core.PersistentVolumes().Get(ctx, name, metav1.GetOptions{})); err != nil {
-			return nil, err
+	return into, nil
+}
+
+// load returns the target's chain. For a namespace, its claims' follow.
+func (t Target) load(ctx context.Context, r reader) ([]*chain, error) {
+	ch := &chain{classes: r.classes}
+	var err error
+	switch {
+	case t.Name == "" || kindNames[t.Kind].resource == "" || t.Kind == faults.FromClaim && t.Namespace == "":
+		return nil, fmt.Errorf("the target %q is %w: make one with Claim, Volume, Namespace or Node, and leave no name empty", t, ErrNotFound)
+	case t.Kind == faults.FromClaim:
+		err = r.loadClaim(ctx, ch, t)
+	case t.Kind == faults.FromVolume:
+		err = r.loadVolume(ctx, ch, t)
+	case t.Kind == faults.FromNode:
+		ch.node, err = get[corev1.Node](ctx, r, t)
+	default:
+		if _, err = get[corev1.Namespace](ctx, r, t); err == nil {
+			return Scope{Namespace: t.Name}.load(ctx, r)
 		}
 	}
-	s.namespace, err = optional(core.Namespaces().Get(ctx, claim.Namespace, metav1.GetOptions{}))
-	return s, err
+	switch {
+	case apierrors.IsNotFound(err) && t.Kind == faults.FromClaim:
+		return nil, fmt.Errorf(`%s is %w in namespace %s: list claims with "kubectl get pvc -A", and choose a namespace with -n`, t, ErrNotFound, t.Namespace)
+	case apierrors.IsNotFound(err):
+		return nil, fmt.Errorf(`%s is %w: list them with "kubectl get %s"`, t, ErrNotFound, kindNames[t.Kind].short)
+	case err != nil:
+		return nil, advise(err)
+	}
+	return []*chain{ch}, nil
+}
+
+func (r reader) loadClaim(ctx context.Context, ch *chain, target Target) (err error) {
+	ch.claim, err = get[corev1.PersistentVolumeClaim](ctx, r, target)
+	if apierrors.IsNotFound(err) {
+		return r.loadLeftBehind(ctx, ch, target, err)
+	} else if err != nil {
+		return err
+	}
+	if name := ch.claim.Spec.VolumeName; name != "" {
+		ch.volume, err = get[corev1.PersistentVolume](ctx, r, Volume(name))
+	}
+	return cmp.Or(unlessHidden(err), r.loadNamespace(ctx, ch))
+}
+
+func (r reader) loadNamespace(ctx context.Context, ch *chain) (err error) {
+	ch.namespace, err = get[corev1.Namespace](ctx, r, Namespace(ch.claim.Namespace))
+	return unlessHidden(err)
 }
 
 // loadLeftBehind finds the newest volume of a claim that is gone.
-func (c *Client) loadLeftBehind(ctx context.Context, claim Target, notFound error) (*subject, error) {
-	volumes, err := c.ourVolumes(ctx)
-	volumes = slices.DeleteFunc(volumes, func(v *corev1.PersistentVolume) bool {
-		return v.Spec.ClaimRef == nil || Claim(v.Spec.ClaimRef.Namespace, v.Spec.ClaimRef.Name) != claim
-	})
-	if len(volumes) == 0 {
-		return nil, cmp.Or(err, notFound)
+func (r reader) loadLeftBehind(ctx context.Context, ch *chain, claim Target, notFound error) error {
+	var volumes corev1.PersistentVolumeList
+	if err := r.listVisible(ctx, faults.FromVolume, &volumes); err != nil {
+		return err
 	}
-	return &subject{volume: slices.MaxFunc(volumes, func(a, b *corev1.PersistentVolume) int {
+	left := slices.DeleteFunc(volumes.Items, func(v corev1.PersistentVolume) bool {
+		return !isOurs(&v) || v.Spec.ClaimRef == nil || Claim(v.Spec.ClaimRef.Namespace, v.Spec.ClaimRef.Name) != claim
+	})
+	if len(left) == 0 {
+		return notFound
+	}
+	ch.volume = new(slices.MaxFunc(left, func(a, b corev1.PersistentVolume) int {
 		return a.CreationTimestamp.Compare(b.CreationTimestamp.Time)
-	})}, nil
+	}))
+	return nil
 }
 
-func (c *Client) loadVolume(ctx context.Context, name string) (*subject, error) {
-	volume, err := c.kube.CoreV1().PersistentVolumes().Get(ctx, name, metav1.GetOptions{})
-	if err != nil {
-		return nil, err
+func (r reader) loadVolume(ctx context.Context, ch *chain, target Target) (err error) {
+	ch.volume, err = get[corev1.PersistentVolume](ctx, r, target)
+	if err != nil || ch.volume.Spec.ClaimRef == nil {
+		return err
 	}
-	if ref := volume.Spec.ClaimRef; ref != nil {
-		s, err := c.loadClaim(ctx, Claim(ref.Namespace, ref.Name))
-		if err != nil && !apierrors.IsNotFound(err) {
-			return nil, err
-		}
-		// A new claim of the same name is another volume's.
-		if err == nil && s.claim != nil && s.claim.UID == ref.UID {
-			s.volume = volume
-			return s, nil
-		}
+	ref := ch.volume.Spec.ClaimRef
+	claim, err := get[corev1.PersistentVolumeClaim](ctx, r, Claim(ref.Namespace, ref.Name))
+	// A new claim of the same name is another volume's.
+	if apierrors.IsNotFound(err) || err == nil && claim.UID != ref.UID {
+		return nil
+	} else if err != nil {
+		return err
 	}
-	return &subject{volume: volume}, nil
+	ch.claim = claim
+	return r.loadNamespace(ctx, ch)
 }
 
 func isOurs(volume *corev1.PersistentVolume) bool {
 	return volume.Spec.CSI != nil && volume.Spec.CSI.Driver == faults.DriverName
 }
 
-func (c *Client) allVolumes(ctx context.Context) ([]*corev1.PersistentVolume, error) {
-	list, err := optional(c.kube.CoreV1().PersistentVolumes().List(ctx, metav1.ListOptions{}))
-	if list == nil {
+// listVisible lists a kind that no namespace holds, and leaves the list empty if we may not.
+func (r reader) listVisible(ctx context.Context, kind faults.Source, into runtime.Object) error {
+	return unlessHidden(r.read(ctx, query{resource: kindNames[kind].resource}, into))
+}
+
+// load returns the scope's chains: namespaces first, then claims, released volumes and nodes.
+func (s Scope) load(ctx context.Context, r reader) ([]*chain, error) {
+	var (
+		claims     corev1.PersistentVolumeClaimList
+		volumes    corev1.PersistentVolumeList
+		namespaces corev1.NamespaceList
+		nodes      corev1.NodeList
+	)
+	if err := r.read(ctx, query{resource: kindNames[faults.FromClaim].resource, namespace: s.Namespace, labels: s.Selector}, &claims); err != nil {
+		return nil, advise(err)
+	}
+	errs := []error{r.listVisible(ctx, faults.FromVolume, &volumes)}
+	if s.Namespace == "" {
+		errs = append(errs, r.listVisible(ctx, faults.FromNamespace, &namespaces))
+	} else {
+		namespace, err := get[corev1.Namespace](ctx, r, Namespace(s.Namespace))
+		if err == nil {
+			namespaces.Items = append(namespaces.Items, *namespace)
+		}
+		errs = append(errs, unlessHidden(err))
+	}
+	if s.Nodes && s.Selector == "" {
+		errs = append(errs, r.listVisible(ctx, faults.FromNode, &nodes))
+	}
+	if err := errors.Join(errs...); err != nil {
 		return nil, err
 	}
-	return pointers(list.Items), nil
-}
-
-func (c *Client) ourVolumes(ctx context.Context) ([]*corev1.PersistentVolume, error) {
-	volumes, err := c.allVolumes(ctx)
-	return slices.DeleteFunc(volumes, func(v *corev1.PersistentVolume) bool { return !isOurs(v) }), err
-}
-
-func pointers[T any](items []T) []*T {
-	all := make([]*T, len(items))
-	for i := range items {
-		all[i] = &items[i]
+	chains := s.join(namespaces.Items, claims.Items, volumes.Items)
+	for _, node := range nodes.Items {
+		chains = append(chains, &chain{node: &node})
 	}
-	return all
+	for _, ch := range chains {
+		ch.classes = r.classes
+	}
+	return chains, nil
 }
 
-// many loads a scope: namespaces first, then claims, released volumes and nodes.
-func (c *Client) many(scope Scope) loader {
-	return func(ctx context.Context) ([]*subject, error) {
-		claims, err := c.kube.CoreV1().PersistentVolumeClaims(scope.Namespace).List(ctx, metav1.ListOptions{LabelSelector: scope.Selector})
-		if err != nil {
-			return nil, advise(err)
-		}
-		volumes, err := c.allVolumes(ctx)
-		if err != nil {
-			return nil, err
-		}
-		namespaces, err := c.namespaces(ctx, scope.Namespace)
-		if err != nil {
-			return nil, err
-		}
-		subjects := join(scope, namespaces, pointers(claims.Items), volumes)
-		if !scope.Nodes || scope.Selector != "" {
-			return subjects, nil
-		}
-		nodes, err := optional(c.kube.CoreV1().Nodes().List(ctx, metav1.ListOptions{}))
-		if nodes != nil {
-			for _, node := range pointers(nodes.Items) {
-				subjects = append(subjects, &subject{node: node})
-			}
-		}
-		return subjects, err
-	}
-}
-
-func (c *Client) namespaces(ctx context.Context, name string) ([]*corev1.Namespace, error) {
-	if name != "" {
-		namespace, err := optional(c.kube.CoreV1().Namespaces().Get(ctx, name, metav1.GetOptions{}))
-		if namespace == nil {
-			return nil, err
-		}
-		return []*corev1.Namespace{namespace}, nil
-	}
-	list, err := optional(c.kube.CoreV1().Namespaces().List(ctx, metav1.ListOptions{}))
-	if list == nil {
-		return nil, err
-	}
-	return pointers(list.Items), nil
-}
-
-func join(scope Scope, namespaces []*corev1.Namespace, claims []*corev1.PersistentVolumeClaim, volumes []*corev1.PersistentVolume) []*subject {
-	var subjects []*subject
+func (s Scope) join(namespaces []corev1.Namespace, claims []corev1.PersistentVolumeClaim, volumes []corev1.PersistentVolume) []*chain {
+	var chains []*chain
 	namespaceNamed := map[string]*corev1.Namespace{}
 	for _, namespace := range namespaces {
-		namespaceNamed[namespace.Name] = namespace
-		if scope.Selector == "" {
-			subjects = append(subjects, &subject{namespace: namespace})
+		namespaceNamed[namespace.Name] = &namespace
+		if s.Selector == "" {
+			chains = append(chains, &chain{namespace: &namespace})
 		}
 	}
-	byClaimUID := map[string]*subject{}
+	byClaim := map[types.UID]*chain{}
 	for _, claim := range claims {
-		s := &subject{claim: claim, namespace: namespaceNamed[claim.Namespace]}
-		byClaimUID[string(claim.UID)], subjects = s, append(subjects, s)
+		byClaim[claim.UID] = &chain{claim: &claim, namespace: namespaceNamed[claim.Namespace]}
+		chains = append(chains, byClaim[claim.UID])
 	}
 	for _, volume := range volumes {
 		ref := cmp.Or(volume.Spec.ClaimRef, &corev1.ObjectReference{})
-		if s, bound := byClaimUID[string(ref.UID)]; bound {
-			s.volume = volume
-		} else if isOurs(volume) && scope.Selector == "" && (scope.Namespace == "" || scope.Namespace == ref.Namespace) {
-			subjects = append(subjects, &subject{volume: volume})
+		if ch, bound := byClaim[ref.UID]; bound {
+			ch.volume = &volume
+		} else if isOurs(&volume) && s.Selector == "" && (s.Namespace == "" || s.Namespace == ref.Namespace) {
+			chains = append(chains, &chain{volume: &volume})
 		}
 	}
-	return subjects
+	return chains
+}
+
+// loadReached leaves out, for a namespace, the volumes of its deleted claims, which
+// keep their last rules.
+func (t Target) loadReached(ctx context.Context, r reader) ([]*chain, error) {
+	chains, err := t.load(ctx, r)
+	if t.Kind == faults.FromNamespace {
+		chains = slices.DeleteFunc(chains, (*chain).released)
+	}
+	return chains, err
+}
+
+// loadWithUse also finds out which of the chains are in use.
+func (t Target) loadWithUse(ctx context.Context, r reader) ([]*chain, error) {
+	chains, err := t.loadReached(ctx, r)
+	if err != nil {
+		return nil, err
+	}
+	var pods []corev1.Pod
+	if i := slices.IndexFunc(chains, func(ch *chain) bool { return ch.claim != nil }); i >= 0 {
+		pods, err = r.pods(ctx, chains[i].claim.Namespace) // one target's claims share a namespace
+	}
+	for _, ch := range chains {
+		switch status, _ := ch.status(); {
+		case ch.claim == nil:
+			ch.inUse = ch.node != nil
+		case err != nil:
+			ch.inUse = status.InUse // which cannot tell a pod that is on its way out
+		default:
+			ch.inUse = slices.ContainsFunc(pods, func(pod corev1.Pod) bool {
+				return pod.Status.Phase == corev1.PodRunning && pod.DeletionTimestamp == nil && usesClaim(pod, ch.claim.Name)
+			})
+		}
+	}
+	return chains, unlessHidden(err)
+}
+
+func (r reader) pods(ctx context.Context, namespace string) ([]corev1.Pod, error) {
+	var pods corev1.PodList
+	err := r.read(ctx, query{resource: "pods", namespace: namespace}, &pods)
+	return pods.Items, err
+}
+
+func usesClaim(pod corev1.Pod, claim string) bool {
+	return slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {
+		return v.PersistentVolumeClaim != nil && v.PersistentVolumeClaim.ClaimName == claim || v.Ephemeral != nil && pod.Name+"-"+v.Name == claim
+	})
 }

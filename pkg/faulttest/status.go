@@ -1,10 +1,12 @@
 package faulttest
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"iter"
+	"reflect"
 	"slices"
-	"strings"
 
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
@@ -14,161 +16,172 @@ import (
 type Report struct {
 	Target Target `json:"target"`
 	faults.Status
+	// Spared has the rules of a claim's Namespace that it overrides or leaves out.
+	Spared []string `json:"spared,omitempty"`
 }
 
-// Status reports on a target that has rules or damage, and on a namespace's claims.
+// Status reports on a target that has rules or damage or is spared some, and on a namespace's claims.
 func (c *Client) Status(ctx context.Context, target Target) ([]Report, error) {
-	return c.status(ctx, c.one(target))
+	return c.status(ctx, target.load)
 }
 
-// StatusAll reports on all in the scope that has rules or damage.
+// StatusAll is Status for all in the scope.
 func (c *Client) StatusAll(ctx context.Context, scope Scope) ([]Report, error) {
-	return c.status(ctx, c.many(scope))
+	return c.status(ctx, scope.load)
 }
 
 func (c *Client) status(ctx context.Context, load loader) ([]Report, error) {
-	all, err := c.begin(ctx)
+	r, err := c.begin(ctx)
 	if err != nil {
 		return nil, err
 	}
-	subjects, err := load(ctx)
-	return all.reports(subjects), err
+	chains, err := load(ctx, r)
+	return reportsOn(chains), err
 }
 
-func (all classes) reports(subjects []*subject) []Report {
+// Watch yields what Status returns, at once and then at each change, until ctx ends.
+// It goes on after [ErrInterrupted], as when the API server is away. Any other error ends it.
+func (c *Client) Watch(ctx context.Context, target Target) iter.Seq2[[]Report, error] {
+	return c.watch(ctx, target.load)
+}
+
+// WatchAll is Watch for all in the scope.
+func (c *Client) WatchAll(ctx context.Context, scope Scope) iter.Seq2[[]Report, error] {
+	return c.watch(ctx, scope.load)
+}
+
+func (c *Client) watch(ctx context.Context, load loader) iter.Seq2[[]Report, error] {
+	return func(yield func([]Report, error) bool) {
+		r, err := c.begin(ctx)
+		if err != nil {
+			yield(nil, err)
+			return
+		}
+		var last []Report
+		failing := false
+		for chains, err := range r.follow(ctx, load) {
+			reports := reportsOn(chains)
+			if isFinal(err) {
+				yield(nil, err)
+				return
+			}
+			if err != nil {
+				err = fmt.Errorf("%w: %w", ErrInterrupted, err)
+			}
+			isNews := (err != nil) != failing || err == nil && !reflect.DeepEqual(reports, last)
+			if isNews && !yield(reports, err) {
+				return
+			}
+			last, failing = reports, err != nil
+		}
+	}
+}
+
+func reportsOn(chains []*chain) []Report {
 	reports := []Report{}
-	for _, s := range subjects {
-		if status := all.statusOf(s); len(status.Rules) > 0 || status.Error != "" {
-			reports = append(reports, Report{s.home().Target, status})
+	for _, ch := range chains {
+		report := Report{ch.home().Target, ch.currentStatus(), ch.spared()}
+		if len(report.Rules) > 0 || report.Error != "" || report.State != "" || len(report.Spared) > 0 {
+			reports = append(reports, report)
 		}
 	}
 	return reports
 }
 
-// statusOf is the driver's status if that is current, and else our own account.
-func (all classes) statusOf(s *subject) faults.Status {
-	foreign := all.checkOurs(s)
-	written, ok := s.status()
-	if ok && s.answered() {
+// spared returns the Namespace's rules that are meant for the claim, but do not reach it.
+func (ch *chain) spared() (texts []string) {
+	settings := ch.settings()
+	resolution := faults.Resolve(settings)
+	if ch.claim == nil || ch.checkOurs() != nil || resolution.Err != nil {
+		return nil
+	}
+	applies := among(withoutSources(resolution.Rules))
+	list, _ := settings[faults.FromNamespace].Parse()
+	for _, rule := range list.Rules {
+		if !applies(rule) && ch.isNamedBy(rule) {
+			texts = append(texts, rule.String())
+		}
+	}
+	return texts
+}
+
+// currentStatus is the driver's status if that is up to date, and else our own account.
+func (ch *chain) currentStatus() faults.Status {
+	written, ok := ch.status()
+	if ok && ch.answered() {
 		return written
 	}
-	status := faults.Status{Node: written.Node}
-	status.Text, status.Source = s.rules()
-	state, reason := faults.Pending, "the driver has not answered yet"
-	switch {
-	case foreign != nil && status.Source == faults.FromNamespace:
-		return faults.Status{}
-	case foreign != nil:
-		state, reason = faults.Refused, foreign.Error()
-	case s.home().Kind == faults.FromNamespace:
-		state, reason = faults.Armed, "for each claim here that has no rules of its own"
-	case !s.served():
-		reason = "the claim has no volume yet"
+	resolution := faults.Resolve(ch.settings())
+	if ch.checkOurs() != nil && (resolution.Source == faults.FromNamespace || resolution.Source == faults.FromParameters) {
+		return faults.Status{} // Those rules are not meant for another driver's claims.
 	}
-	rules, err := s.home().parse(status.Text)
-	if err != nil {
-		status.Error = err.Error()
+	status := faults.Status{
+		Text: faults.Echo(resolution.Text), Source: resolution.Source, Node: written.Node, State: written.State, Reason: written.Reason,
 	}
-	for _, rule := range rules {
-		known, listed := findRule(written, rule)
+	if resolution.Err != nil {
+		status.Error = resolution.Err.Error()
+	}
+	for _, rule := range resolution.Rules {
+		known, listed := findRule(written, rule.Rule)
 		if !listed {
-			known = faults.RuleStatus{Rule: rule.String(), Fault: rule.Fault.Name, State: state, Reason: reason}
+			known = faults.RuleStatus{Rule: rule.String(), Fault: rule.Fault.Name}
+			known.State, known.Reason = ch.unansweredState(rule)
+		}
+		known.Source = ""
+		if rule.Source != status.Source {
+			known.Source = rule.Source
 		}
 		status.Rules = append(status.Rules, known)
 	}
 	// Until the driver says otherwise, what it last had in force still is.
+	applies := among(withoutSources(resolution.Rules))
 	for _, old := range written.Rules {
-		if s.served() && !among(rules).picks(old) {
-			old.Removed = true
+		if ch.served() && !applies.picksText(old.Rule) {
+			old.Source = cmp.Or(old.Source, written.Source)
+			old.Removed = old.Removed || resolution.Err == nil && (ch.sees(old.Source) || ch.seesAllBelow(ch.home().Kind))
 			status.Rules = append(status.Rules, old)
 		}
 	}
 	return status
 }
 
+func (ch *chain) unansweredState(rule faults.SourcedRule) (faults.State, string) {
+	switch refused := cmp.Or(ch.checkOurs(), rule.CheckSource(rule.Source)); {
+	case refused != nil:
+		return faults.Refused, refused.Error()
+	case ch.home().Kind == faults.FromNamespace:
+		return faults.Armed, "for each claim here that does not override it"
+	case !ch.served():
+		return faults.Pending, "the claim has no volume yet"
+	}
+	return faults.Pending, "the driver has not answered yet"
+}
+
 // only keeps the rules that are set and that a filter picks.
 func only(reports []Report, which filter) []Report {
 	for i := range reports {
-		reports[i].Rules = slices.DeleteFunc(reports[i].Rules, func(r faults.RuleStatus) bool { return r.Removed || !which.picks(r) })
+		reports[i].Rules = slices.DeleteFunc(reports[i].Rules, func(r faults.RuleStatus) bool { return r.Removed || !which.picksText(r.Rule) })
+		reports[i].Spared = slices.DeleteFunc(reports[i].Spared, func(text string) bool { return !which.picksText(text) })
 	}
-	return slices.DeleteFunc(reports, func(r Report) bool { return len(r.Rules) == 0 })
-}
-
-// Wait returns once the target's rules of a fault have fired so many times in
-// all. It fails at once if they never can: if there is none, or each is refused
-// or has finished.
-func (c *Client) Wait(ctx context.Context, target Target, fault string, times int) ([]Report, error) {
-	which, err := named(fault)
-	if err != nil {
-		return nil, err
-	}
-	if times < 1 {
-		return nil, fmt.Errorf("cannot wait for %d firings: the least is 1", times)
-	}
-	return c.wait(ctx, target, fault, which, int64(times))
-}
-
-func (c *Client) wait(ctx context.Context, target Target, what string, which filter, times int64) (reports []Report, err error) {
-	all, err := c.begin(ctx)
-	if err != nil {
-		return nil, err
-	}
-	err = poll(ctx, c.one(target), func(subjects []*subject) error {
-		s := subjects[0]
-		if err := all.checkOurs(s); err != nil {
-			return err
-		}
-		reports = only(all.reports(subjects), which)
-		fired, mayFire, states := tally(reports)
-		if fired >= times {
-			return nil
-		}
-		if len(reports) > 0 {
-			shortfall := fmt.Errorf("%s has fired %d of %d times on %s: %s", what, fired, times, target, states)
-			if mayFire {
-				return notYetError{shortfall}
-			}
-			return shortfall
-		}
-		if invalid := all.statusOf(s).Error; invalid != "" {
-			return fmt.Errorf("the rules on %s are invalid: %s", target, invalid)
-		}
-		// Rules from parameters, and those of a claim that has just gone, show only in a status.
-		if rules, _ := faults.Parse(all.current(s, 0)); slices.ContainsFunc(rules, which) || s.mayHideRules() {
-			return s.awaitAnswer()
-		}
-		return fmt.Errorf(`%s has no rule %s: see its rules with "faultcsi status", or set one with "faultcsi inject"`, target, what)
-	})
-	return reports, err
-}
-
-func tally(reports []Report) (fired int64, mayFire bool, states string) {
-	var lines []string
-	for _, report := range reports {
-		for _, rule := range report.Rules {
-			fired += rule.Fired
-			mayFire = mayFire || rule.State != faults.Refused && rule.State != faults.Done
-			lines = append(lines, strings.TrimSuffix(fmt.Sprintf("it is %s (%s)", rule.State, rule.Reason), " ()"))
-		}
-	}
-	slices.Sort(lines)
-	return fired, mayFire, strings.Join(slices.Compact(lines), "; ")
+	return slices.DeleteFunc(reports, func(r Report) bool { return len(r.Rules)+len(r.Spared) == 0 })
 }
 
 // Targets lists what rules can be set on in a scope.
 func (c *Client) Targets(ctx context.Context, scope Scope) ([]Target, error) {
-	all, err := c.begin(ctx)
+	r, err := c.begin(ctx)
 	if err != nil {
 		return nil, err
 	}
-	subjects, err := c.many(scope)(ctx)
+	chains, err := scope.load(ctx, r)
 	var targets []Target
-	for _, s := range subjects {
-		for _, l := range s.layers() {
-			if all.checkOurs(s) == nil && (l.Kind != faults.FromNamespace || s.claim == nil) {
-				targets = append(targets, l.Target)
-			}
+	for _, ch := range chains {
+		if ch.checkOurs() != nil {
+			continue
 		}
+		if ch.volume != nil && ch.claim != nil {
+			targets = append(targets, Volume(ch.volume.Name))
+		}
+		targets = append(targets, ch.home().Target)
 	}
 	return targets, err
 }

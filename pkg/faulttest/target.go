@@ -2,6 +2,7 @@ package faulttest
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/faultcsi/faultcsi/pkg/faults"
@@ -23,7 +24,7 @@ func Claim(namespace, name string) Target {
 // Volume is a PersistentVolume. Its rules override its claim's.
 func Volume(name string) Target { return Target{Kind: faults.FromVolume, Name: name} }
 
-// Namespace stands for each claim in it that has no rules of its own, including
+// Namespace stands for each claim in it that does not override its rules, including
 // those that do not exist yet.
 func Namespace(name string) Target { return Target{Kind: faults.FromNamespace, Name: name} }
 
@@ -63,6 +64,11 @@ var kindNames = map[faults.Source]struct{ short, resource string }{
 
 // String returns KIND/NAME, as ParseTarget and kubectl read it.
 func (t Target) String() string { return kindNames[t.Kind].short + "/" + t.Name }
+
+// overlaps reports whether t is one of the others, or the namespace of one.
+func (t Target) overlaps(others ...Target) bool {
+	return slices.ContainsFunc(others, func(other Target) bool { return t == other || t == Namespace(other.Namespace) })
+}
 
 // Scope selects many targets at once.
 type Scope struct {

@@ -3,15 +3,21 @@ package faulttest
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
-	"sync"
-	"testing"
 	"time"
 
 	"k8s.io/client-go/rest"
-
-	"github.com/faultcsi/faultcsi/pkg/faults"
 )
+
+// T is the part of [testing.TB] that a Tester uses. Ginkgo's GinkgoT() has it too.
+type T interface {
+	Helper()
+	Cleanup(func())
+	Logf(format string, args ...any)
+	Errorf(format string, args ...any)
+	Fatalf(format string, args ...any)
+}
 
 // Tester is a [Client] for one test. Its methods fail the test in place of
 // returning an error. When the test ends it heals what it injected, and fails
@@ -20,18 +26,14 @@ type Tester struct {
 	// Timeout bounds each method. The default outlasts kubelet's longest backoff.
 	Timeout time.Duration
 
-	t      testing.TB
-	client *Client
-
-	mu       sync.Mutex
-	injected []*injection
-}
-
-type injection struct {
-	target Target
-	rule   faults.Rule
-	// mustFire is cleared once the rule is known to have fired.
-	mustFire bool
+	t        T
+	client   *Client
+	injected *injections
+	// ctx is the user's. By default it is not the test's own, which ends before the cleanups.
+	ctx context.Context
+	// lastMoment is when to stop, so that there is time to heal before go test's deadline.
+	// It is zero if there is no deadline.
+	lastMoment time.Time
 }
 
 // Option changes what [Tester.Inject] demands of a rule.
@@ -40,25 +42,97 @@ type Option int
 // MayNotFire lets the test pass even if the rule never fires.
 const MayNotFire Option = iota + 1
 
+// healingTime is kept free before a test's deadline, unless that is more than a quarter of what is left.
+const healingTime = 30 * time.Second
+
+var errDeadline = errors.New("go test's -timeout is about to run out")
+
 // New returns a Tester for the cluster. Call it after creating the test's
 // namespace, so that faults are healed before the namespace is deleted.
-func New(t testing.TB, config *rest.Config) *Tester {
+func New(t T, config *rest.Config) *Tester {
 	t.Helper()
 	client, err := NewClient(config)
 	if err != nil {
 		t.Fatalf("faultcsi: %v", err)
 	}
-	f := &Tester{Timeout: 5 * time.Minute, t: t, client: client}
-	t.Cleanup(f.cleanUp)
+	f := &Tester{Timeout: 5 * time.Minute, t: t, client: client, injected: &injections{client: client}, ctx: context.Background()}
+	healedEarly := f.healBeforeDeadline()
+	t.Cleanup(func() {
+		t.Helper()
+		// All is healed before anything is reported, since Ginkgo's Errorf does not return.
+		if err := errors.Join(healedEarly(), f.cleanUp()); err != nil {
+			t.Errorf("faultcsi: %v", err)
+		}
+	})
 	return f
 }
 
-// do runs one verb. The test's own context would not serve, since it ends before the cleanup.
-func do[T any](f *Tester, verb func(context.Context) (T, error)) T {
+// healBeforeDeadline is for a test that is stuck in code of its own: at its deadline,
+// go test ends the process and runs no cleanup. The returned function calls the
+// healing off, or fails if it is too late for that.
+func (f *Tester) healBeforeDeadline() (stop func() error) {
+	var deadline time.Time
+	if t, ok := f.t.(interface{ Deadline() (time.Time, bool) }); ok {
+		deadline, _ = t.Deadline()
+	}
+	if deadline.IsZero() {
+		return func() error { return nil }
+	}
+	f.lastMoment = deadline.Add(-min(healingTime, time.Until(deadline)/4))
+	outcome := make(chan error, 1)
+	timer := time.AfterFunc(time.Until(f.lastMoment), func() {
+		ctx, cancel := context.WithDeadline(context.Background(), deadline)
+		defer cancel()
+		if pending := f.injected.take(func(*injection) bool { return true }); len(pending) > 0 {
+			outcome <- errors.Join(fmt.Errorf("%w, so the rules were healed before the test ended", errDeadline), f.injected.heal(ctx, pending))
+		}
+		close(outcome)
+	})
+	return func() error {
+		if timer.Stop() {
+			return nil
+		}
+		return <-outcome
+	}
+}
+
+func (f *Tester) cleanUp() error {
+	pending := f.injected.take(func(*injection) bool { return true })
+	ctx, cancel := f.bounded(context.Background())
+	defer cancel()
+	neverFired := f.injected.checkFired(ctx, pending)
+	// Healing has its own time, whatever the check took.
+	ctx, cancel = context.WithTimeout(context.Background(), f.Timeout)
+	defer cancel()
+	return errors.Join(neverFired, f.injected.heal(ctx, pending))
+}
+
+// WithContext returns a Tester whose methods give up when ctx ends, as Ginkgo's
+// SpecContext does at a timeout. It shares its rules with f, and they are still
+// healed when the test ends.
+func (f *Tester) WithContext(ctx context.Context) *Tester {
+	bound := *f
+	bound.ctx = ctx
+	return &bound
+}
+
+// bounded ends a context after Timeout, or at the last moment if that comes first.
+func (f *Tester) bounded(ctx context.Context) (context.Context, context.CancelFunc) {
+	if !f.lastMoment.IsZero() && time.Until(f.lastMoment) < f.Timeout {
+		return context.WithDeadlineCause(ctx, f.lastMoment, errDeadline)
+	}
+	return context.WithTimeout(ctx, f.Timeout)
+}
+
+// do runs one verb, and fails the test if it fails.
+func do[R any](f *Tester, verb func(context.Context) (R, error)) R {
 	f.t.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), f.Timeout)
+	ctx, cancel := f.bounded(f.ctx)
 	defer cancel()
 	result, err := verb(ctx)
+	if err != nil && errors.Is(context.Cause(ctx), errDeadline) {
+		err = fmt.Errorf("%w: %w", errDeadline, err)
+	}
 	if err != nil {
 		f.t.Fatalf("faultcsi: %v", err)
 	}
@@ -69,17 +143,7 @@ func do[T any](f *Tester, verb func(context.Context) (T, error)) T {
 func (f *Tester) Inject(target Target, rules string, options ...Option) {
 	f.t.Helper()
 	do(f, func(ctx context.Context) ([]Report, error) {
-		parsed, _ := faults.Parse(rules) // Inject reports the error
-		reports, err := f.client.Inject(ctx, target, rules)
-		f.mu.Lock()
-		defer f.mu.Unlock()
-		for _, rule := range parsed {
-			// After a timeout the rule may be set all the same, and need healing.
-			if err == nil || ctx.Err() != nil {
-				f.injected = append(f.injected, &injection{target, rule, err == nil && !slices.Contains(options, MayNotFire)})
-			}
-		}
-		return reports, err
+		return f.injected.inject(ctx, target, rules, !slices.Contains(options, MayNotFire))
 	})
 }
 
@@ -87,37 +151,35 @@ func (f *Tester) Inject(target Target, rules string, options ...Option) {
 func (f *Tester) Wait(target Target, fault string, times int) {
 	f.t.Helper()
 	reports := do(f, func(ctx context.Context) ([]Report, error) { return f.client.Wait(ctx, target, fault, times) })
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	// Remember it, for the claim and its counts may be gone when the test ends.
-	for _, report := range reports {
-		for _, in := range f.injected {
-			if found, _ := findRule(report.Status, in.rule); found.Fired > 0 && in.target.overlaps(report.Target, target) {
-				in.mustFire = false
-			}
-		}
-	}
+	f.injected.noteFired(target, reports)
 }
 
-// overlaps reports whether t is one of the others, or the namespace of one.
-func (t Target) overlaps(others ...Target) bool {
-	return slices.ContainsFunc(others, func(other Target) bool { return t == other || t == Namespace(other.Namespace) })
-}
-
-// Heal is [Client.Heal]. It fails the test if it removes a rule that this Tester
-// injected, and that never fired.
+// Heal is [Client.Heal]. It logs what keeps the healing from being whole. It fails
+// the test if it removes a rule that this Tester injected, and that never fired.
 func (f *Tester) Heal(target Target, fault ...string) Healing {
 	f.t.Helper()
-	which := do(f, func(context.Context) (filter, error) { return named(fault...) })
-	f.mu.Lock()
-	injected := slices.Clone(f.injected)
-	f.mu.Unlock()
-	for _, in := range injected {
-		if in.target.overlaps(target) && (which == nil || which(in.rule)) {
-			f.checkFired(in)
+	var neverFired error
+	healing := do(f, func(ctx context.Context) (Healing, error) {
+		which, err := named(fault...)
+		if err != nil {
+			return Healing{}, err
 		}
+		removed := func(in *injection) bool { return in.target.overlaps(target) && which.picks(in.rule) }
+		neverFired = f.injected.checkFired(ctx, f.injected.find(removed))
+		healing, err := f.client.Heal(ctx, target, fault...)
+		if err == nil {
+			// What was injected on a namespace is still set there when one of its claims is healed.
+			f.injected.take(func(in *injection) bool { return removed(in) && in.target == target })
+		}
+		return healing, err
+	})
+	for _, note := range healing.notes() {
+		f.t.Logf("faultcsi: %s", note)
 	}
-	return do(f, func(ctx context.Context) (Healing, error) { return f.client.Heal(ctx, target, fault...) })
+	if neverFired != nil {
+		f.t.Errorf("faultcsi: %v", neverFired)
+	}
+	return healing
 }
 
 // Status is [Client.Status].
@@ -130,41 +192,4 @@ func (f *Tester) Status(target Target) []Report {
 func (f *Tester) Calls(target Target) []Call {
 	f.t.Helper()
 	return do(f, func(ctx context.Context) ([]Call, error) { return f.client.Calls(ctx, target) })
-}
-
-func (f *Tester) checkFired(in *injection) {
-	f.t.Helper()
-	f.mu.Lock()
-	mustFire := in.mustFire
-	in.mustFire = false
-	f.mu.Unlock()
-	if !mustFire {
-		return
-	}
-	ctx, cancel := context.WithTimeout(context.Background(), 2*statusLag)
-	defer cancel()
-	if _, err := f.client.wait(ctx, in.target, in.rule.String(), among([]faults.Rule{in.rule}), 1); err != nil {
-		f.t.Errorf("faultcsi: %s was never seen to fire, so the test did not meet it; pass MayNotFire to allow that: %v", in.rule, err)
-	}
-}
-
-func (f *Tester) cleanUp() {
-	f.t.Helper()
-	// A claim may hold a copy of a rule that was injected on its namespace.
-	var rules []faults.Rule
-	for _, in := range f.injected {
-		f.checkFired(in)
-		rules = append(rules, in.rule)
-	}
-	ctx, cancel := context.WithTimeout(context.Background(), f.Timeout)
-	defer cancel()
-	for _, in := range slices.Backward(f.injected) {
-		all, err := f.client.begin(ctx)
-		if err == nil {
-			_, err = f.client.remove(ctx, all, in.target, among(rules))
-		}
-		if err != nil && !errors.Is(err, ErrNotFound) {
-			f.t.Errorf("faultcsi: healing %s on %s: %v", in.rule, in.target, err)
-		}
-	}
 }

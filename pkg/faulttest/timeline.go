@@ -42,12 +42,12 @@ type Event struct {
 // Timeline merges a volume's calls with the events of the volume, its claim and
 // its pods. If some are missing, the rest come with the error.
 func (c *Client) Timeline(ctx context.Context, target Target) ([]Moment, error) {
-	s, err := c.traced(ctx, target)
+	ch, err := c.traced(ctx, target)
 	if err != nil {
 		return nil, err
 	}
-	calls, callsErr := c.calls(ctx, s)
-	events, eventsErr := c.events(ctx, s)
+	calls, callsErr := c.calls(ctx, ch)
+	events, eventsErr := c.events(ctx, ch)
 	return timeline(calls, events), errors.Join(callsErr, advise(eventsErr))
 }
 
@@ -83,26 +83,27 @@ func timeline(calls []Call, events []corev1.Event) []Moment {
 	return moments
 }
 
-func (c *Client) events(ctx context.Context, s *subject) ([]corev1.Event, error) {
-	volume := s.volumeName()
+func (c *Client) events(ctx context.Context, ch *chain) ([]corev1.Event, error) {
+	volume := ch.volumeName()
 	events, err := c.listEvents(ctx, metav1.NamespaceDefault, "involvedObject.kind=PersistentVolume,involvedObject.name="+volume)
 	if err != nil {
 		return nil, err
 	}
-	claim := s.claim
+	claim := ch.claim
 	if claim == nil {
-		ref := s.volume.Spec.ClaimRef
+		ref := ch.volume.Spec.ClaimRef
 		if ref == nil {
 			return events, nil
 		}
 		claim = &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: ref.Namespace, Name: ref.Name, UID: ref.UID}}
 	}
 	nearby, eventsErr := c.listEvents(ctx, claim.Namespace, "involvedObject.kind!=PersistentVolume")
-	pods, podsErr := c.podsUsing(ctx, claim)
+	pods, podsErr := c.reader().pods(ctx, claim.Namespace)
 
 	involved := map[types.UID]bool{claim.UID: true}
 	for _, pod := range pods {
-		involved[pod.UID] = s.claim != nil // else they use a new claim of the same name
+		// Once the claim is gone, a pod that names it uses a new claim of the same name.
+		involved[pod.UID] = ch.claim != nil && usesClaim(pod, claim.Name)
 	}
 	for _, event := range nearby {
 		if strings.Contains(event.Message, volume) { // finds the pods that are gone
@@ -114,9 +115,9 @@ func (c *Client) events(ctx context.Context, s *subject) ([]corev1.Event, error)
 }
 
 func (c *Client) listEvents(ctx context.Context, namespace, fields string) ([]corev1.Event, error) {
-	list, err := optional(c.kube.CoreV1().Events(namespace).List(ctx, metav1.ListOptions{FieldSelector: fields}))
-	if list == nil {
-		return nil, err
+	list, err := c.kube.CoreV1().Events(namespace).List(ctx, metav1.ListOptions{FieldSelector: fields})
+	if err != nil {
+		return nil, unlessHidden(err)
 	}
 	return list.Items, nil
 }

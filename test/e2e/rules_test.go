@@ -59,8 +59,39 @@ func TestTheStrongestSourceOfRulesWins(t *testing.T) {
 	}
 
 	s.faultcsi("heal", "data")
-	s.shows(s.faultcsi("status", "data"), "no rules are set")
+	s.shows(s.faultcsi("status", "data"), "no rules are set…pvc/data is spared the Namespace's stuck-detach")
 	s.shows(s.faultcsi("status"), "namespace/"+s.Namespace) // the namespace's rule stays, for other claims
+}
+
+func TestAClaimInheritsItsNamespacesRulesWithoutCopyingThem(t *testing.T) {
+	t.Parallel()
+	s := runningScene(t)
+	namespace := "namespace/" + s.Namespace
+	s.kubectl("annotate", namespace, faults.RulesKey+"=power-loss")
+	s.faultcsi("inject", "data", "stuck-detach")
+	s.shows(s.faultcsi("status", "data"), "power-loss…refused…Namespace…stuck-detach…armed…PersistentVolumeClaim")
+	s.sh("app", writeMore)
+
+	for range 2 {
+		s.shows(s.faultcsi("inject", namespace, "disk-full"), "pvc/data: disk-full is active")
+		s.shows(s.sh("app", writeMore+"0 || true"), "No space left on device")
+		s.shows(s.faultcsi("heal", "data"), "pvc/data healed")
+		s.sh("app", writeMore)
+		s.faultcsi("heal", namespace)
+	}
+	s.faultcsiFails("cannot take effect on pvc/data…file layer…pvc=", "inject", namespace, "slow-io")
+	if rules := s.rulesOf("pvc", "data") + s.rulesOf("namespace", s.Namespace); rules != "" {
+		t.Errorf("the rules %q were left", rules)
+	}
+}
+
+func TestHealSaysThatACorruptFileStaysSo(t *testing.T) {
+	t.Parallel()
+	s := runningScene(t)
+	s.sh("app", "echo good data > /data/a.wal; sync")
+	s.faultcsi("inject", "data", "corrupt-file", "path=*.wal", "bytes=4")
+	s.shows(s.faultcsi("heal", "data"), "pvc/data: rules removed…the damage of corrupt-file stays")
+	s.sh("app", "! grep -q 'good data' /data/a.wal")
 }
 
 func (s *scene) waitSource(source faults.Source) {
