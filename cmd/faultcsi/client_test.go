@@ -11,6 +11,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/faultcsi/faultcsi/examples"
 	"github.com/faultcsi/faultcsi/internal/testing/seeded"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
@@ -35,6 +36,10 @@ func runClient(t *testing.T, stdin string, args ...string) (string, error) {
 }
 
 func TestCommandsThatNeedNoCluster(t *testing.T) {
+	manifests := t.TempDir() // examples/ without the charts, whose templates are not YAML
+	if err := os.CopyFS(manifests, examples.Manifests); err != nil {
+		t.Fatal(err)
+	}
 	for line, want := range map[string]string{
 		"faults":                         "Under a running pod\n",
 		"faults Disk_Full":               "No space left on device",
@@ -42,7 +47,7 @@ func TestCommandsThatNeedNoCluster(t *testing.T) {
 		"faults -o json":                 `"name": "stuck-unpublish"`,
 		"faults power-loss -o YAML":      "destructive: true",
 		"faults hang --example":          "faultcsi.io/faults: hang rpc=",
-		"lint ../../examples":            "ok: PersistentVolumeClaim/data: empty-error",
+		"lint " + manifests:              "ok: PersistentVolumeClaim/data: empty-error",
 		"lint -":                         "no rules found",
 		"completion bash":                "__start_faultcsi",
 		"__complete inject data stuck-u": "stuck-unpublish\t",

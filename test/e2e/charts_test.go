@@ -1,0 +1,67 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"context"
+	"errors"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+)
+
+// standInForGP3 gives the cluster the vendor's class that the charts name, once, and has the driver serve it.
+var standInForGP3 = sync.OnceValue(func() error {
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	class, err := os.ReadFile(filepath.Join(local.Checkout(), "examples", "classes", "gp3.yaml"))
+	apply := exec.CommandContext(ctx, filepath.Join(local.Bin(), "kubectl"), "--kubeconfig", local.Kubeconfig(), "apply", "--filename", "-")
+	apply.Stdin = strings.NewReader(strings.Replace(string(class), "ebs.csi.aws.com", "faultcsi.io", 1))
+	return errors.Join(err, apply.Run())
+})
+
+// installChart installs a chart of examples/ in a new scene, as a release of the same name, and waits until it is ready.
+// Settings are those of `helm --set`. The namespace admits only pods that are restricted, and so not root.
+func installChart(t testing.TB, chart string, settings ...string) *scene {
+	t.Helper()
+	s := newScene(t)
+	s.must(standInForGP3())
+	s.kubectl("label", "namespace", s.Namespace, "pod-security.kubernetes.io/enforce=restricted")
+	helm := exec.CommandContext(s.ctx(), os.Getenv("HELM"), "install", chart, filepath.Join(local.Checkout(), "examples", chart),
+		"--kubeconfig", local.Kubeconfig(), "--namespace", s.Namespace, "--set", strings.Join(settings, ","))
+	if output, err := helm.CombinedOutput(); err != nil {
+		t.Fatalf("$HELM install: %v\n%s", err, output)
+	}
+	s.kubectl("rollout", "status", "statefulset", chart)
+	return s
+}
+
+// replacePod deletes a pod of a StatefulSet, and waits until its successor is ready.
+func (s *scene) replacePod(name string) {
+	s.t.Helper()
+	s.kubectl("delete", "pod", name)
+	s.waitRunning(name)
+}
+
+// exec runs a program in a pod that need have no shell. An error quotes what it wrote to standard error.
+func (s *scene) exec(pod string, command ...string) (string, error) {
+	output, err := local.Kubectl(s.ctx(), append([]string{"--namespace", s.Namespace, "exec", pod, "--"}, command...)...)
+	return strings.TrimSpace(output), err
+}
+
+// waitPodLog waits until a container of a pod, running or ended, has logged text.
+func (s *scene) waitPodLog(pod, text string) {
+	s.t.Helper()
+	s.eventually(pod+" to log "+text, func() error {
+		logs, err := filepath.Glob(filepath.Join(local.Logs(), "*", "pods", s.Namespace+"_"+pod+"_*", "*", "*.log"))
+		for _, log := range logs {
+			if content, _ := os.ReadFile(log); strings.Contains(string(content), text) { // kubelet may have removed it
+				return nil
+			}
+		}
+		return errors.Join(err, errors.New("no log of its containers has that"))
+	})
+}
