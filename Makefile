@@ -34,7 +34,7 @@ on-fresh-cluster = $(MAKE) --no-print-directory cluster-up $(1) && \
 	. .cluster/env && $(2)
 
 .NOTPARALLEL:
-.PHONY: build demo test test-unit test-race test-race-e2e test-e2e test-bare lint bench update helm image dist \
+.PHONY: build demo test test-unit test-race test-race-e2e test-e2e test-bare test-external test-external-part lint bench update helm image dist \
 	packages bin/cluster cluster-build cluster-up cluster-reload cluster-down
 
 build:
@@ -43,7 +43,7 @@ build:
 demo:
 	@$(call on-fresh-cluster,,faultcsi reproduce)
 
-test: test-unit test-race test-race-e2e test-e2e test-bare
+test: test-unit test-race test-race-e2e test-e2e test-bare test-external-part
 
 # Packages compile side by side, and run one at a time: the kernel tests share the machine's disk and loop devices.
 test-unit: packages
@@ -60,11 +60,18 @@ test-race-e2e: packages
 		{ $(SUDO) grep -rh -A40 'DATA RACE' .cluster/logs; test $$? = 1; })
 
 # The cluster's own tests go last, since they kill its nodes.
-test-e2e:
-	@$(call on-fresh-cluster,,$(GO_TEST) -tags e2e -p 1 -parallel 16 -skip '^Test(Bare|Reliability)' $(TESTFLAGS) ./test/e2e/... ./examples/... ./test/cluster)
+test-e2e: $(HELM)
+	@$(call on-fresh-cluster,EXTRAS=examples,$(GO_TEST) -tags e2e -p 1 -parallel 16 -skip '^Test(Bare|Reliability)' $(TESTFLAGS) ./test/e2e/... ./examples/... ./test/cluster)
 
 test-bare: $(HELM)
 	@$(call on-fresh-cluster,DRIVER=0 SNAPSHOTS=0,$(GO_TEST) -tags e2e -run '^TestBare' $(TESTFLAGS) ./test/e2e/...)
+
+# SPECS is a regular expression for the names of specs, and TESTFLAGS goes to Ginkgo.
+test-external:
+	@$(call on-fresh-cluster,EXTRAS=external,test/external/run.sh '$(SPECS)' $(TESTFLAGS))
+
+test-external-part: SPECS = $(shell paste -sd '|' test/external/part.txt)
+test-external-part: test-external
 
 lint: $(GOLANGCI_LINT)
 	$(GOLANGCI_LINT) run $(LINT)
