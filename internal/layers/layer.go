@@ -52,7 +52,7 @@ func (l *Layer) relay(events Events) {
 	handle := func(ctx context.Context, n notice) (err error) {
 		defer func() {
 			if cause := recover(); cause != nil {
-				slog.Error("a call from a file layer panicked", "panic", cause, "stack", string(debug.Stack()))
+				slog.Error("recovered from a panic in a call from a file layer", "panic", cause, "stack", string(debug.Stack()))
 				err = fmt.Errorf("the driver panicked: %v", cause)
 			}
 		}()

@@ -29,11 +29,11 @@ func withCachedReader(t *testing.T, test func(t *testing.T, r reader)) {
 		p.replace() // No file that wrote the witness is open any more.
 		r := reader{p, p.openToRead("witness")}
 		r.wantWitness()
-		before := p.driverReads()
+		before := p.layerRequests()
 		for range 100 {
 			r.wantWitness()
 		}
-		if requests := p.driverReads() - before; requests > 50 {
+		if requests := p.layerRequests() - before; requests > 50 {
 			t.Fatalf("100 reads of a cached file made %d requests", requests)
 		}
 		test(t, r)

@@ -4,6 +4,7 @@ package datapath
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -70,8 +71,8 @@ func killUnder(t *testing.T, p *pod, rule string) {
 	p.Driver.Kill()
 	stop()
 	application.Wait()
-	if p.layered {
-		wantErrno(t, "a layer with no driver", busy.Sync(), unix.ENOTCONN)
+	if p.layered && rule != "stale-mount" && errors.Is(busy.Sync(), unix.ENOTCONN) {
+		t.Error("the layer died with the driver")
 	}
 
 	p.Driver.Restart()

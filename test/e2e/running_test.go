@@ -3,8 +3,6 @@
 package e2e
 
 import (
-	"errors"
-	"fmt"
 	"strings"
 	"testing"
 
@@ -115,30 +113,4 @@ func TestKillingANodeWithFaultsActiveLeavesNoProcessAndLosesNoSyncedData(t *test
 		s.waitRunning(name(rule))
 		s.shows(s.sh(name(rule), syncedWrite+" && cat /data/witness"), "synced")
 	}
-}
-
-func TestARestartedDriverFreesAHungPodAndServesTheNext(t *testing.T) {
-	s := newScene(t)
-	s.claim("data", withClass("faultcsi-fuse"))
-	s.pod("app", "data")
-	node := s.waitRunning("app").Spec.NodeName
-	s.sh("app", "echo synced | dd of=/data/witness conv=fsync")
-	s.inject("data", "hung-io op=write")
-	s.sh("app", "("+syncedWrite+"; echo ended) </dev/null >/writer.log 2>&1 &")
-	s.waitFired("data", "hung-io", 1)
-
-	s.must(local.RestartDriver(s.ctx()))
-	s.eventually("the hung writer to end", func() error {
-		if log, err := s.Shell(s.ctx(), "app", "cat /writer.log"); !strings.Contains(log, "ended") {
-			return errors.Join(err, fmt.Errorf("it has printed %q", log))
-		}
-		return nil
-	})
-	s.shows(s.sh("app", "cat /data/witness || true"), "Transport endpoint is not connected")
-
-	s.heal("data")
-	s.deletePod("app")
-	s.pod("app", "data", onNode(node))
-	s.waitRunning("app")
-	s.shows(s.sh("app", syncedWrite+" && cat /data/witness"), "synced")
 }

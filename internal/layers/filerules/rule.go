@@ -113,7 +113,7 @@ func (r *rule) fire(chance int64) (firing faults.FileFiring, fired bool) {
 func (r *rule) strike(ctx context.Context, firing faults.FileFiring, request faults.FileRequest, effect *faults.FileEffect) {
 	defer func() {
 		if cause := recover(); cause != nil {
-			slog.Error("a rule panicked", "rule", r.String(), "panic", cause, "stack", string(debug.Stack()))
+			slog.Error("recovered from a panic in a file rule", "rule", r.String(), "panic", cause, "stack", string(debug.Stack()))
 			r.slot.NotePanic()
 			*effect = faults.FileEffect{Errno: unix.EIO}
 		}

@@ -75,6 +75,6 @@ func fdPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
 func closeFD(fd int) { _ = unix.Close(fd) }
 
 func reportPanic(value any) fuse.Status {
-	slog.Error("the file layer panicked", "panic", value, "stack", string(debug.Stack()))
+	slog.Error("recovered from a panic in the file layer", "panic", value, "stack", string(debug.Stack()))
 	return fuse.EIO
 }

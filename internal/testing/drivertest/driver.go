@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -189,10 +190,11 @@ func (d *Driver) Restart() {
 	Must(d.t, err)
 }
 
-// Reboot kills the driver, takes away its mounts and loop devices, and starts it.
+// Reboot kills the driver and its layers, takes away its mounts and loop devices, and starts it.
 func (d *Driver) Reboot() {
 	d.t.Helper()
 	d.Kill()
+	d.killLayers("")
 	for _, path := range slices.Backward(testenv.Mounts(d.t, d.Dir)) {
 		if path != d.DataDir {
 			_ = unix.Unmount(path, unix.MNT_DETACH) // It may have gone with a peer.
@@ -213,7 +215,7 @@ func (d *Driver) Devices(id string) []string {
 // Files lists what the data directory holds for volumes and snapshots.
 func (d *Driver) Files() []string {
 	var files []string
-	for _, dir := range []string{"volumes", "snapshots", "mounts"} {
+	for _, dir := range []string{"volumes", "snapshots", "mounts", "layers"} {
 		found, _ := filepath.Glob(filepath.Join(d.DataDir, dir, "*"))
 		files = append(files, found...)
 	}
@@ -224,7 +226,8 @@ func (d *Driver) Files() []string {
 func (d *Driver) WantNothingLeft() {
 	d.t.Helper()
 	mounts := slices.DeleteFunc(testenv.Mounts(d.t, d.Dir), func(path string) bool { return path == d.DataDir })
-	if left := slices.Concat(mounts, d.Devices(""), d.Files()); len(left) > 0 {
+	processes := slices.Collect(maps.Values(d.layerProcesses("")))
+	if left := slices.Concat(mounts, processes, d.Devices(""), d.Files()); len(left) > 0 {
 		d.t.Fatalf("left behind: %q", left)
 	}
 }

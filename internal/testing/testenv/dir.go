@@ -49,8 +49,8 @@ func Dir(t testing.TB) string {
 
 func sweep(t testing.TB, dir string) {
 	t.Helper()
-	poll.Within(settleTime, func() bool { return len(processesNaming(dir)) == 0 })
-	for pid, command := range processesNaming(dir) {
+	poll.Within(settleTime, func() bool { return len(ProcessesNaming(dir)) == 0 })
+	for pid, command := range ProcessesNaming(dir) {
 		t.Errorf("process %d was left running: %s", pid, command)
 		_ = unix.Kill(pid, unix.SIGKILL)
 	}
@@ -83,8 +83,8 @@ func Mounts(t testing.TB, dir string) []string {
 	return mountpoints
 }
 
-// processesNaming maps each process with dir in its arguments to its command line.
-func processesNaming(dir string) map[int]string {
+// ProcessesNaming maps each process with dir in its arguments to its command line.
+func ProcessesNaming(dir string) map[int]string {
 	found := map[int]string{}
 	processes, _ := filepath.Glob("/proc/[0-9]*")
 	for _, process := range processes {
