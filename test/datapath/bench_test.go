@@ -18,6 +18,7 @@ import (
 
 	"github.com/faultcsi/faultcsi/internal/testing/drivertest"
 	"github.com/faultcsi/faultcsi/internal/testing/testenv"
+	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
 var rounds = flag.Int("rounds", 5, "the number of turns that each contender takes in a benchmark")
@@ -30,7 +31,7 @@ type contender struct{ name, dir string }
 // BenchmarkDataPath reports each contender's median operations a second. They
 // take turns, so that a noisy machine slows them all alike.
 //
-//	go test ./test/datapath -run '^$' -bench . -benchtime 1x
+//	go test ./test/datapath -run '^$' -bench DataPath -benchtime 1x
 func BenchmarkDataPath(b *testing.B) {
 	driver, dir := drivertest.Start(b), testenv.Dir(b)
 	example := filepath.Join(dir, "loopback")
@@ -43,12 +44,89 @@ func BenchmarkDataPath(b *testing.B) {
 		{"example", mountExample(b, "setpriv", "--bounding-set=-sys_admin", example)},
 		{"example-passthrough", mountExample(b, example)},
 	}
-	output(b, inDirectory(dir, `for d in $(seq 20); do mkdir -p tree/$d; head -c 400K /dev/urandom | split -b 4K - tree/$d/; done; tar cf tree.tar tree`))
+	for _, workload := range workloads(b) {
+		b.Run(workload.name, func(b *testing.B) {
+			results := takeTurns(len(contenders), func(i int) float64 { return workload.measure(b, contenders[i].dir) })
+			b.ReportMetric(0, "ns/op")
+			for i, c := range contenders {
+				b.ReportMetric(median(results[i]), c.name+"/s")
+			}
+		})
+	}
+}
 
-	for _, workload := range []struct {
-		name string
-		run  func(b *testing.B, dir string) float64
-	}{
+// BenchmarkSeldomRules reports the speed of a layer whose rules almost never fire, as
+// a percentage of its speed when idle. One volume is given each set of rules in turn.
+// Each turn is compared with the idle turns just before and after it, and a figure is
+// the median of the rounds. That of no rules, idle-%, shows the noise.
+//
+//	go test ./test/datapath -run '^$' -bench SeldomRules -benchtime 1x -timeout 30m
+func BenchmarkSeldomRules(b *testing.B) {
+	const seldom = "io-error probability=0.000000000001"
+	var many []string
+	for seed := range faults.MaxRules {
+		many = append(many, fmt.Sprint(seldom, " op=write path=data seed=", seed))
+	}
+	sets := []struct{ name, rules string }{
+		{"idle", "none"},
+		{"op", seldom + " op=write"},
+		{"op+path", seldom + " op=write path=data"},
+		{"other-path", seldom + " path=*.wal"},
+		{"any-op", seldom},
+		{"64-rules", strings.Join(many, "; ")},
+	}
+	v := benchVolume(b, drivertest.Start(b), layeredExt4)
+	for _, workload := range workloads(b) {
+		b.Run(workload.name, func(b *testing.B) {
+			measure := func(rules string) float64 { return workload.measure(b, v.SetRules(rules).Target) }
+			var idle []float64
+			shares := takeTurns(len(sets), func(i int) float64 {
+				if len(idle) == 0 {
+					idle = append(idle, measure("none"))
+				}
+				before, ruled, after := idle[len(idle)-1], measure(sets[i].rules), measure("none")
+				idle = append(idle, after)
+				return 100 * ruled / ((before + after) / 2)
+			})
+			b.ReportMetric(0, "ns/op")
+			b.ReportMetric(median(idle), "idle/s")
+			for i, set := range sets {
+				b.ReportMetric(median(shares[i]), set.name+"-%")
+			}
+		})
+	}
+}
+
+// takeTurns returns each contender's results, in an order that changes with the round.
+func takeTurns(contenders int, measure func(contender int) float64) [][]float64 {
+	results := make([][]float64, contenders)
+	for round := range *rounds {
+		for turn := range contenders {
+			i := (round + turn) % contenders
+			results[i] = append(results[i], measure(i))
+		}
+	}
+	return results
+}
+
+// workload runs in a directory that holds the file of makeData, and returns operations a second.
+type workload struct {
+	name string
+	run  func(b *testing.B, dir string) float64
+}
+
+func (w workload) measure(b *testing.B, dir string) float64 {
+	b.Helper()
+	speed := w.run(b, dir)
+	output(b, inDirectory(dir, "sync data")) // The next turn must not pay for these writes.
+	return speed
+}
+
+func workloads(b *testing.B) []workload {
+	b.Helper()
+	dir := testenv.Dir(b)
+	output(b, inDirectory(dir, `for d in $(seq 20); do mkdir -p tree/$d; head -c 400K /dev/urandom | split -b 4K - tree/$d/; done; tar cf tree.tar tree`))
+	return []workload{
 		{"write-1M", fio("--rw=write --bs=1M --end_fsync=1")},
 		{"read-1M", fio("--rw=read --bs=1M")},
 		{"read-4k", fio("--rw=read --bs=4k")},
@@ -59,21 +137,6 @@ func BenchmarkDataPath(b *testing.B) {
 		{"randread-4k-writable", fio("--rw=randrw --bs=4k --rwmixread=100 --invalidate=0 --size=4M --ramp_time=200ms")},
 		{"randrw-4k", fio("--rw=randrw --bs=4k --rwmixread=90 --invalidate=0 --size=4M --ramp_time=200ms")},
 		{"small-files", smallFiles(dir+"/tree.tar", 2000)},
-	} {
-		b.Run(workload.name, func(b *testing.B) {
-			results := make([][]float64, len(contenders))
-			for round := range *rounds {
-				for turn := range contenders {
-					i := (round + turn) % len(contenders)
-					results[i] = append(results[i], workload.run(b, contenders[i].dir))
-					output(b, inDirectory(contenders[i].dir, "sync data")) // The next must not pay for these writes.
-				}
-			}
-			b.ReportMetric(0, "ns/op")
-			for i, c := range contenders {
-				b.ReportMetric(median(results[i]), c.name+"/s")
-			}
-		})
 	}
 }
 

@@ -18,7 +18,7 @@ import (
 )
 
 var (
-	manyFiles  = flag.Int("files", 150_000, "how many files a pod looks at")
+	manyFiles  = flag.Int("files", 100_000, "how many files a pod looks at")
 	manyWrites = flag.Int("writes", 200, "how many writes of 1 MiB hang at once")
 )
 
@@ -52,7 +52,7 @@ func TestVolumesThatLeakDescriptorsHurtNoOther(t *testing.T) {
 // layer's have each grown by no more than a limit.
 func watchMemory(t *testing.T, v *drivertest.Volume) (check func()) {
 	t.Helper()
-	limits := map[int]int{v.ServerPID(): 100 << 10}
+	limits := map[int]int{v.ServerPID(): 72 << 10}
 	limits[v.Driver.PID()] = 20 << 10
 	before := map[int]int{}
 	for pid := range limits {

@@ -116,10 +116,11 @@ func (p *pod) interrupt(cmd *exec.Cmd, signal syscall.Signal) {
 
 func TestOnlyAFatalSignalEndsAHungWait(t *testing.T) {
 	on(t, []setup{layeredExt4}, func(t *testing.T, p *pod) {
+		p.sh("touch stopped handled") // The kernel sends one fsync of a file at a time.
 		p.SetRules("hung-io op=fsync")
 		// dd has a handler for SIGUSR1, as PostgreSQL has for its timers.
-		const handler = "dd if=/dev/null of=witness conv=notrunc,fsync"
-		stopped, handled := p.startHeld("sync witness"), p.startHeld(handler)
+		const handler = "dd if=/dev/null of=handled conv=notrunc,fsync"
+		stopped, handled := p.startHeld("sync stopped"), p.startHeld(handler)
 		p.interrupt(stopped, unix.SIGSTOP)
 		must(t, stopped.Process.Signal(unix.SIGCONT))
 		must(t, handled.Process.Signal(unix.SIGUSR1))

@@ -48,7 +48,7 @@ func TestACrashOfTheDriverLeavesAFileLayerPodUndisturbed(t *testing.T) {
 	s.sh("app", "(sync /data/log & echo $! >/pid; wait $!; echo status $?) </dev/null >/sync.log 2>&1 &")
 	s.waitFired("data", "hung-io", 1)
 	s.sh("app", "kill -STOP $(cat /pid); kill -CONT $(cat /pid)")
-	s.shows(s.sh("app", "timeout -s KILL 1 sync /data/log || echo status $?"), "status 137")
+	s.shows(s.sh("app", "timeout -s KILL 1 sync /data/bad || echo status $?"), "status 137")
 	s.heal("data")
 	s.waitPrinted("app", "/sync.log", "status 0")
 }
