@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/faultcsi/faultcsi/internal/testing/drivertest"
 	"github.com/faultcsi/faultcsi/internal/testing/testenv"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
@@ -40,11 +41,12 @@ func TestARestartOfTheDriverDisturbsNoOpenFile(t *testing.T) {
 		must(t, errorOf(log.WriteString("a")))
 
 		p.Driver.Kill()
-		must(t, errorOf(log.WriteString("b")))
-		wantErrno(t, "with no driver", errorOf(log.WriteString("x")), unix.EIO)
-		p.wantWorking()
-
-		p.Driver.Restart()
+		func() {
+			defer p.Driver.Restart()
+			must(t, errorOf(log.WriteString("b")))
+			wantErrno(t, "with no driver", errorOf(log.WriteString("x")), unix.EIO)
+			p.wantWorking()
+		}()
 		equal(t, "firings with no driver", p.Status().Rules[0].Fired, 1)
 		wantErrno(t, "with the next driver", errorOf(log.WriteString("x")), unix.EIO)
 		equal(t, "firings", p.AwaitState("io-error", faults.Done).Fired, 2)
@@ -76,6 +78,27 @@ func TestALostLayerIsAwaitingRemountAndLosesNoCount(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAStoppedLayerDelaysNoCall(t *testing.T) {
+	on(t, []setup{layeredExt4}, func(t *testing.T, p *pod) {
+		p.SetRules("io-error op=link")
+		must(t, unix.Kill(p.ServerPID(), unix.SIGSTOP))
+		p.Do(faults.NodePublishVolume, faults.NodeGetVolumeStats, faults.NodeGetVolumeHealth)
+		p.At("second").Do(faults.NodePublishVolume, faults.NodeUnpublishVolume)
+		p.replace()
+		p.wantWorking()
+	})
+}
+
+func TestCleanupEndsTheLayersOfAKilledDriver(t *testing.T) {
+	d := drivertest.Start(t)
+	v := layeredExt4.volume(d, "data").Up()
+	must(t, unix.Kill(v.ServerPID(), unix.SIGSTOP)) // It cannot end by itself.
+	d.Kill()
+	output(t, exec.Command(drivertest.Binary(), "cleanup", "--data-dir", d.DataDir))
+	equal(t, "processes", len(testenv.ProcessesNaming(d.DataDir)), 0)
+	equal(t, "mounts and devices", len(testenv.Mounts(t, d.Dir))+len(v.Devices()), 0)
 }
 
 func TestAChanceToFireCostsTheDriverNoWrite(t *testing.T) {
