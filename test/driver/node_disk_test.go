@@ -36,11 +36,28 @@ func startOnDisk(t *testing.T, size int64, mkfs string, flags ...string) nodeDis
 	run(t, command[0], command[1:]...)
 	run(t, "mount", "-o", "loop", disk, d.DataDir)
 	t.Cleanup(func() {
-		d.Kill()
+		stopAndDetach(t, d)
 		must(t, unix.Unmount(d.DataDir, unix.MNT_DETACH))
 	})
 	d.Restart()
 	return nodeDisk{d, t}
+}
+
+// stopAndDetach frees the devices that a failed test leaves. It must come before
+// the data directory is unmounted, after which nothing shows whose they are.
+func stopAndDetach(t *testing.T, d *drivertest.Driver) {
+	t.Helper()
+	d.Kill()
+	if !t.Failed() {
+		return
+	}
+	for _, path := range d.Devices("") {
+		device, err := os.Open(path)
+		if err == nil {
+			_ = unix.IoctlSetInt(int(device.Fd()), unix.LOOP_CLR_FD, 0) // It may have cleared itself.
+			device.Close()
+		}
+	}
 }
 
 const (
@@ -140,6 +157,9 @@ func TestWhatIsTornDownOrHealedOnAFullDiskStaysSo(t *testing.T) {
 					d.leave(0)
 				}
 			}
+			// These must do with no spare, as when another writer has taken it.
+			must(t, os.RemoveAll(filepath.Join(d.DataDir, "spare")))
+			d.leave(0)
 			healed.SetRules("")
 			detached.Do(unpublish, unstage, detach)
 			d.Kill()

@@ -144,7 +144,7 @@ func TestACopyIsRefusedWhereWritesCannotBePaused(t *testing.T) {
 	}})
 	must(t, err)
 	t.Cleanup(func() {
-		d.Kill()
+		stopAndDetach(t, d)
 		must(t, server.Unmount())
 	})
 	d.Restart()
@@ -175,7 +175,7 @@ func TestAnotherProgramsDeadLoopDeviceIsPassedOver(t *testing.T) {
 	held, err := os.Open(run(t, "losetup", "--find", "--show", file))
 	must(t, err)
 	defer held.Close()
-	must(t, unix.IoctlSetInt(int(held.Fd()), unix.LOOP_CLR_FD, 0)) // Which takes effect once it is closed.
+	defer func() { must(t, unix.IoctlSetInt(int(held.Fd()), unix.LOOP_CLR_FD, 0)) }()
 	run(t, "xfs_io", "-x", "-c", "shutdown", other.DataDir)
 
 	d.Kill()

@@ -100,23 +100,34 @@ func (f *File[T]) WriteThen(value T, durability Durability, then func() error) e
 	}
 	data = append(data, '\n')
 	return f.Spare.Lend(func() error {
-		if f.size > 0 && f.size <= longest && then == nil {
-			return f.append(data, durability)
+		if then != nil {
+			return f.replace(data, then)
 		}
-		return f.replace(data, then)
+		if err := f.add(data, durability); err != nil {
+			return err
+		}
+		if f.allocated < f.size+headroom {
+			f.allocate(f.size + 2*headroom)
+		}
+		return nil
 	})
 }
 
-func (f *File[T]) append(data []byte, durability Durability) error {
-	end := f.size + len(data)
+// add makes a line the file's last, and drops the others if they are many.
+func (f *File[T]) add(data []byte, durability Durability) error {
+	size := f.size
+	if size == 0 || size > longest {
+		err := f.replace(data, nil)
+		if size == 0 || !IsDiskFull(err) {
+			return err
+		}
+		// There is no room for a second file, but this one has its headroom.
+	}
 	f.size = 0 // A failed write may leave part of a line.
 	if err := write(f.path, os.O_APPEND, data, durability); err != nil {
 		return err
 	}
-	f.size = end
-	if f.allocated < end+headroom {
-		f.allocate(end + 2*headroom)
-	}
+	f.size = size + len(data)
 	return nil
 }
 

@@ -62,7 +62,8 @@ func (w *watched) record(now Usage) {
 	w.Usage, w.grown, w.growing = now, max(w.grown+growth, 0), w.growing || growth > 0
 }
 
-// settled notes that all but what was stored since Used had this value is in the image.
+// settled records a Settle that began when Used had this value. Only what has
+// been stored since can still be unwritten.
 func (w *watched) settled(used int64) {
 	unwritten := min(w.unwritten, max(w.Used-used, 0))
 	w.grown = max(w.grown-(w.unwritten-unwritten), 0)
