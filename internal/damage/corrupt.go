@@ -54,7 +54,7 @@ func (v *volume) CanCorrupt(ctx context.Context, c faults.Corruption) error {
 	if err := v.checkWritable(); err != nil {
 		return err
 	}
-	return v.withRoot(func(root int) error {
+	return v.stored.WithRoot(func(root int) error {
 		reason := errNoMatch(c)
 		err := eachMatch(ctx, root, c, func(entry tree.Entry, file handle) error {
 			found, err := openVictim(root, file, c)
@@ -126,7 +126,7 @@ func (v *volume) Corrupt(ctx context.Context, c faults.Corruption, log faults.Un
 	if job.progress, err = loadProgress(log); err != nil {
 		return false, err
 	}
-	err = v.withRoot(func(root int) error {
+	err = v.stored.WithRoot(func(root int) error {
 		job.root = root
 		return job.run(ctx)
 	})

@@ -6,8 +6,6 @@
 package damage
 
 import (
-	"os"
-
 	"github.com/faultcsi/faultcsi/internal/storage"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
@@ -46,17 +44,3 @@ func (v *volume) AttachedReadOnly() bool { return v.stored.State().AttachedReadO
 func (v *volume) Staged() bool           { return v.stored.Staged() }
 func (v *volume) Targets() []string      { return v.stored.Targets() }
 func (v *volume) Failed() bool           { return v.stored.Failed() }
-
-// withRoot gives a descriptor of the mounted filesystem's root.
-func (v *volume) withRoot(use func(root int) error) error {
-	path, err := v.stored.Root()
-	if err != nil {
-		return err
-	}
-	root, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer root.Close()
-	return use(int(root.Fd()))
-}

@@ -5,7 +5,7 @@ import (
 )
 
 func (v *volume) HasDirectory(relative string) (bool, error) {
-	err := v.withRoot(func(root int) error {
+	err := v.stored.WithRoot(func(root int) error {
 		dir, err := tree.OpenDirectory(root, relative)
 		if err != nil {
 			return err

@@ -69,7 +69,7 @@ func (v *volume) HoardInodes(ctx context.Context, log faults.UndoLog) error {
 		return fmt.Errorf("making %d empty files: %w", free, err)
 	}
 	defer release()
-	return v.withRoot(func(root int) error {
+	return v.stored.WithRoot(func(root int) error {
 		dir, err := openOrMakeHoard(root, log)
 		if err != nil {
 			return err

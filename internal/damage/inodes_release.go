@@ -21,7 +21,7 @@ const releaseSlice = 2 * time.Second
 func (v *volume) ReleaseInodes(ctx context.Context, record faults.UndoRecord) error {
 	ctx, cancel := context.WithTimeout(ctx, releaseSlice)
 	defer cancel()
-	err := v.withRoot(func(root int) error {
+	err := v.stored.WithRoot(func(root int) error {
 		// A rule that was set before hoards were recorded may have both kinds.
 		if err := removeUnrecordedHoards(ctx, root); err != nil {
 			return err

@@ -24,7 +24,7 @@ const fsyncDrainTime = 50 * time.Millisecond
 // both filesystems it can if the journal is simply abandoned.
 func (v *volume) CutPower() error {
 	const shutdown, logFlush, noLogFlush = 0x8004587d, 1, 2
-	err := v.withRoot(func(root int) error {
+	err := v.stored.WithRoot(func(root int) error {
 		stop := func(how int) error {
 			return os.NewSyscallError("shutdown", unix.IoctlSetPointerInt(root, shutdown, how))
 		}

@@ -53,7 +53,7 @@ func (v *Volume) openBallast() (*os.File, error) {
 	const name = ".reserve"
 	pin := v.mountPath(ballastMount)
 	if !mountpoint.IsMounted(pin) {
-		if err := v.withRoot(func(root int) error {
+		if err := v.WithRoot(func(root int) error {
 			unique := name + "-" + rand.Text()
 			fd, err := unix.Openat(root, unique, unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600)
 			if err != nil {

@@ -45,7 +45,7 @@ func (f filesystemLimiter) setPool(bytes int64) error {
 	if !f.isXFS() {
 		return sysfs.Write(filepath.Join("fs/ext4", f.device, "reserved_clusters"), strconv.FormatInt(blocks, 10))
 	}
-	return f.v.withRoot(func(root int) error {
+	return f.v.WithRoot(func(root int) error {
 		return ioctl(root, xfsSetReservedBlocks, unsafe.Pointer(&xfsPool{wanted: uint64(blocks)}))
 	})
 }
@@ -65,7 +65,7 @@ func (f filesystemLimiter) space() (used, free, pool int64, err error) {
 	pool = usage.Total - usage.Used - usage.Free
 	if f.isXFS() {
 		var xfs xfsPool
-		err = f.v.withRoot(func(root int) error { return ioctl(root, xfsGetReservedBlocks, unsafe.Pointer(&xfs)) })
+		err = f.v.WithRoot(func(root int) error { return ioctl(root, xfsGetReservedBlocks, unsafe.Pointer(&xfs)) })
 		pool = int64(xfs.held) * BlockSize
 	}
 	return usage.Total - usage.Free - pool - ballast, usage.Free, pool, err
@@ -92,5 +92,5 @@ func (f filesystemLimiter) settle() (used int64, err error) {
 	if err != nil {
 		return 0, err
 	}
-	return usage.Used, f.v.withRoot(syncAndTrim)
+	return usage.Used, f.v.WithRoot(syncAndTrim)
 }

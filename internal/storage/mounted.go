@@ -20,8 +20,8 @@ func (v *Volume) Root() (string, error) {
 	return "", failf(ErrWrongState, "volume %s is not mounted", v.id)
 }
 
-// withRoot gives a descriptor of the mounted filesystem's root.
-func (v *Volume) withRoot(use func(fd int) error) error {
+// WithRoot gives a descriptor of the mounted filesystem's root.
+func (v *Volume) WithRoot(use func(fd int) error) error {
 	path, err := v.Root()
 	if err != nil {
 		return err
@@ -37,7 +37,7 @@ func (v *Volume) withRoot(use func(fd int) error) error {
 // Sync sends what is cached to the image. A volume that has failed cannot, and
 // its image is then all that there is.
 func (v *Volume) Sync() {
-	if device := v.device.Load(); device != nil && v.withRoot(unix.Syncfs) != nil {
+	if device := v.device.Load(); device != nil && v.WithRoot(unix.Syncfs) != nil {
 		_ = device.Flush()
 	}
 }
@@ -47,7 +47,7 @@ func (v *Volume) Sync() {
 func (v *Volume) trim() {
 	const worthwhile = 32 << 20
 	if room.Allocated(v.imagePath()) >= worthwhile {
-		_ = v.withRoot(syncAndTrim)
+		_ = v.WithRoot(syncAndTrim)
 	}
 }
 
