@@ -36,26 +36,38 @@ func init() {
 			When: func(c *Call) bool { return c.Request.(*csi.CreateVolumeRequest).GetVolumeContentSource() != nil },
 			Strike: func(ctx context.Context, c *Call) (proto.Message, error) {
 				defer c.Volume.Disk.SkipCopy()()
-				return c.Work(ctx)
+				response, err := c.Work(ctx)
+				c.NoEffect = err != nil
+				return response, err
 			},
 		},
 	})
 }
 
-func denyReadiness(_ *Call, response proto.Message) {
+// denyReadiness has no effect on an answer with no snapshot in it, such as one that false-success made up.
+func denyReadiness(c *Call, response proto.Message) {
+	var snapshots []*csi.Snapshot
 	switch r := response.(type) {
 	case interface{ GetSnapshot() *csi.Snapshot }:
-		r.GetSnapshot().ReadyToUse = false
+		snapshots = append(snapshots, r.GetSnapshot())
 	case *csi.ListSnapshotsResponse:
 		for _, entry := range r.GetEntries() {
-			entry.Snapshot.ReadyToUse = false
+			snapshots = append(snapshots, entry.GetSnapshot())
 		}
-	case interface {
-		GetGroupSnapshot() *csi.VolumeGroupSnapshot
-	}:
-		r.GetGroupSnapshot().ReadyToUse = false
-		for _, member := range r.GetGroupSnapshot().GetSnapshots() {
-			member.ReadyToUse = false
+	case groupResponse:
+		if group := r.GetGroupSnapshot(); group != nil {
+			group.ReadyToUse = false
+			snapshots = group.GetSnapshots()
 		}
 	}
+	c.NoEffect = true
+	for _, snapshot := range snapshots {
+		if snapshot != nil {
+			snapshot.ReadyToUse, c.NoEffect = false, false
+		}
+	}
+}
+
+type groupResponse interface {
+	GetGroupSnapshot() *csi.VolumeGroupSnapshot
 }
