@@ -6,7 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
-	"strings"
+
+	dto "github.com/prometheus/client_model/go"
+	"github.com/prometheus/common/expfmt"
+	"github.com/prometheus/common/model"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/faultcsi/faultcsi/internal/poll"
 )
@@ -26,14 +30,14 @@ func (p *Player) usage(ctx context.Context, step Step, reached func(used, limit 
 	if err != nil {
 		return err
 	}
-	labels := fmt.Sprintf("{namespace=%q,persistentvolumeclaim=%q}", p.box.Namespace, p.example.Claim.GetName())
+	claim := labels.Set{"namespace": p.box.Namespace, "persistentvolumeclaim": p.example.Claim.GetName()}
 	return poll.Until(ctx, "kubelet's volume metrics to show "+step.String(), func() error {
 		metrics, err := p.kubeletMetrics(ctx)
 		if err != nil {
 			return err
 		}
-		used, usedErr := sample(metrics, "kubelet_volume_stats_used_bytes"+labels)
-		capacity, capacityErr := sample(metrics, "kubelet_volume_stats_capacity_bytes"+labels)
+		used, usedErr := metrics.gauge("kubelet_volume_stats_used_bytes", claim)
+		capacity, capacityErr := metrics.gauge("kubelet_volume_stats_capacity_bytes", claim)
 		if err := errors.Join(usedErr, capacityErr); err != nil {
 			return err
 		}
@@ -51,26 +55,37 @@ func (p *Player) needsFeature(ctx context.Context, step Step) error {
 	if err != nil {
 		return err
 	}
-	if on, _ := sample(metrics, fmt.Sprintf("kubernetes_feature_enabled{name=%q", step.Argument)); on != 1 {
+	if on, _ := metrics.gauge("kubernetes_feature_enabled", labels.Set{"name": step.Argument}); on != 1 {
 		return &UnsuitableError{Needs: "kubelet's feature gate " + step.Argument}
 	}
 	return nil
 }
 
-func (p *Player) kubeletMetrics(ctx context.Context) ([]byte, error) {
+// metrics are a kubelet's, by name.
+type metrics map[string]*dto.MetricFamily
+
+func (p *Player) kubeletMetrics(ctx context.Context) (metrics, error) {
 	if err := p.running(ctx); err != nil {
 		return nil, err
 	}
-	return p.box.Kube.CoreV1().RESTClient().Get().Resource("nodes").Name(p.node).SubResource("proxy").Suffix("metrics").DoRaw(ctx)
+	text, err := p.box.Kube.CoreV1().RESTClient().Get().Resource("nodes").Name(p.node).SubResource("proxy").Suffix("metrics").DoRaw(ctx)
+	if err != nil {
+		return nil, err
+	}
+	parser := expfmt.NewTextParser(model.UTF8Validation)
+	return parser.TextToMetricFamilies(bytes.NewReader(text))
 }
 
-// sample returns the value of the first series that starts with prefix.
-func sample(metrics []byte, prefix string) (float64, error) {
-	for line := range bytes.Lines(metrics) {
-		if bytes.HasPrefix(line, []byte(prefix)) {
-			fields := strings.Fields(string(line))
-			return strconv.ParseFloat(fields[len(fields)-1], 64)
+// gauge returns the value of the first series of a name that has all the labels.
+func (m metrics) gauge(name string, having labels.Set) (float64, error) {
+	for _, series := range m[name].GetMetric() {
+		has := labels.Set{}
+		for _, label := range series.GetLabel() {
+			has[label.GetName()] = label.GetValue()
+		}
+		if labels.SelectorFromValidatedSet(having).Matches(has) {
+			return series.GetGauge().GetValue(), nil
 		}
 	}
-	return 0, fmt.Errorf("kubelet has no metric %s", prefix)
+	return 0, fmt.Errorf("kubelet has no metric %s with %s", name, having)
 }

@@ -5,8 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"sync"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/faultcsi/faultcsi/internal/cli/sandbox"
 	"github.com/faultcsi/faultcsi/pkg/faults"
@@ -40,18 +41,17 @@ type Observer interface {
 // It cleans up even if ctx is cancelled.
 func Run(ctx context.Context, cluster *sandbox.Cluster, examples []*Example, observer Observer) []Result {
 	results := make([]Result, len(examples))
-	var running sync.WaitGroup
-	slots := make(chan struct{}, sideBySide)
+	var running errgroup.Group
+	running.SetLimit(sideBySide)
 	for i, example := range examples {
 		if example.Fault.Scope != faults.WholeNode {
-			slots <- struct{}{}
-			running.Go(func() {
-				defer func() { <-slots }()
+			running.Go(func() error {
 				results[i] = runOne(ctx, cluster, example, observer)
+				return nil
 			})
 		}
 	}
-	running.Wait()
+	_ = running.Wait() // Failures are in the results.
 	for i, example := range examples {
 		if example.Fault.Scope == faults.WholeNode {
 			results[i] = runOne(ctx, cluster, example, observer)
@@ -85,11 +85,12 @@ func runOne(ctx context.Context, cluster *sandbox.Cluster, example *Example, obs
 
 	cleanupCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
 	defer cancel()
-	switch {
-	case err == nil || errors.As(err, &result.Skipped):
-	case ctx.Err() != nil:
+	switch unsuitable, skipped := errors.AsType[*UnsuitableError](err); {
+	case skipped:
+		result.Skipped = unsuitable
+	case err != nil && ctx.Err() != nil:
 		result.Err = fmt.Errorf("stopped: %w", context.Cause(ctx))
-	default:
+	case err != nil:
 		result.Err = errors.Join(err, box.Explain(cleanupCtx))
 	}
 	observer.Stepped(result.Fault, "clean up")

@@ -64,10 +64,12 @@ func ParseSteps(lines ...string) ([]Step, error) {
 	var steps []Step
 	for _, line := range lines {
 		name, argument, _ := strings.Cut(strings.TrimSpace(line), " ")
+		if name == "" || strings.HasPrefix(name, "#") {
+			continue
+		}
 		step := Step{Verb: name, Argument: strings.TrimSpace(argument)}
 		verb, known := verbs[name]
 		switch {
-		case name == "" || strings.HasPrefix(name, "#"):
 		case name == "expect" && step.Argument != "" && len(steps) > 0 && steps[len(steps)-1].Verb == "probe":
 			steps[len(steps)-1].Expected = step.Argument
 		case name == "expect":

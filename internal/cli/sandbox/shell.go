@@ -5,12 +5,14 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"net/url"
 	"strings"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/tools/remotecommand"
+	"k8s.io/streaming/pkg/httpstream"
 )
 
 // Shell runs a script in a pod. It returns what the script wrote to standard
@@ -18,7 +20,7 @@ import (
 func (s *Sandbox) Shell(ctx context.Context, pod, script string) (string, error) {
 	request := s.Kube.CoreV1().RESTClient().Post().Namespace(s.Namespace).Resource("pods").Name(pod).SubResource("exec").
 		VersionedParams(&corev1.PodExecOptions{Command: []string{"sh", "-c", "exec 2>&1\n" + script}, Stdout: true}, scheme.ParameterCodec)
-	executor, err := remotecommand.NewSPDYExecutor(s.Config, http.MethodPost, request.URL())
+	executor, err := s.executor(request.URL())
 	if err != nil {
 		return "", err
 	}
@@ -29,6 +31,21 @@ func (s *Sandbox) Shell(ctx context.Context, pod, script string) (string, error)
 		return output, fmt.Errorf("%q in pod %s: %w: %s", script, pod, err, output)
 	}
 	return output, nil
+}
+
+// executor tries WebSocket and then SPDY, as kubectl does: some proxies pass only one of them.
+func (s *Sandbox) executor(address *url.URL) (remotecommand.Executor, error) {
+	webSocket, err := remotecommand.NewWebSocketExecutor(s.Config, http.MethodGet, address.String())
+	if err != nil {
+		return nil, err
+	}
+	spdy, err := remotecommand.NewSPDYExecutor(s.Config, http.MethodPost, address)
+	if err != nil {
+		return nil, err
+	}
+	return remotecommand.NewFallbackExecutor(webSocket, spdy, func(err error) bool {
+		return httpstream.IsUpgradeFailure(err) || httpstream.IsHTTPSProxyError(err)
+	})
 }
 
 // lockedBuffer may be read while a cancelled stream is still writing to it.
