@@ -18,6 +18,7 @@ metadata:
     faultcsi.io/faults: delay rpc=CreateVolume time=8s
     reproduce.faultcsi.io/steps: |
       event pod has unbound immediate PersistentVolumeClaims
+      answer CreateVolume: OK (after …s)
       write-data
       heal
       check-data

@@ -61,13 +61,22 @@ func (n Node) awaitRegistration(ctx context.Context) error {
 }
 
 func (c *Cluster) loadDriver(ctx context.Context, program string) error {
-	installed, archive := c.path("libexec", "faultcsi"), c.path("driver.tar")
+	installed := c.path("libexec", "faultcsi")
+	if err := shell.Share(ctx, program, installed); err != nil {
+		return err
+	}
+	return c.LoadDriverImage(ctx, installed, driverImage(installed).Name)
+}
+
+// LoadDriverImage gives every node an image, under a name, of a program whose file is named faultcsi.
+func (c *Cluster) LoadDriverImage(ctx context.Context, program, name string) error {
+	driver, archive := driverImage(program), c.path("driver.tar")
+	driver.Name = name
 	defer os.Remove(archive)
-	return inOrder(
-		func() error { return shell.Share(ctx, program, installed) },
-		func() error { return driverImage(installed).Write(ctx, archive) },
-		func() error { return c.LoadImage(ctx, archive) },
-	)
+	if err := driver.Write(ctx, archive); err != nil {
+		return err
+	}
+	return c.LoadImage(ctx, archive)
 }
 
 func (c *Cluster) applyDriver(ctx context.Context) error {

@@ -22,7 +22,7 @@ import (
 
 var claimCount = flag.Int("claims", 500, "how many claims BenchmarkManyClaims makes")
 
-func BenchmarkReproduceTheFoundingFaults(b *testing.B) {
+func BenchmarkReproduceTheDefaultFaults(b *testing.B) {
 	s := newScene(b)
 	for b.Loop() {
 		s.faultcsi("reproduce")

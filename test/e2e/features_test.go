@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -106,34 +107,49 @@ func TestVolumeGrowsWhileDetached(t *testing.T) {
 	})
 }
 
+// Linux grows a mounted ext4 only for a process with CAP_SYS_RESOURCE, which some
+// machines withhold. The subtest's name says which outcome it requires.
 func TestVolumeGrowsUnderItsPod(t *testing.T) {
-	forEachLayout(t, func(s *scene, l layout) {
-		s.claim("data", l.claim)
-		l.start(s, "app", "data", "node1")
-		checksum, volume := l.fill(s, "app"), s.volume("data")
-		s.requestSize("data", "1Gi")
-		s.waitField("pv/"+volume.Name, ".spec.capacity.storage", "1Gi")
-
-		refused := false
-		s.eventually("kubelet to expand the volume", func() error {
-			// Kubelet looks at a pod's volumes once a minute, or when the pod changes.
-			s.kubectl("annotate", "--overwrite", "pod", "app", "nudge="+metav1.Now().String())
-			refused = strings.Contains(fmt.Sprint(s.Explain(s.ctx())), "CAP_SYS_RESOURCE")
-			if size := s.kubectl("get", "pvc", "data", "-o", "jsonpath={.status.capacity.storage}"); size != "1Gi" && !refused {
-				return fmt.Errorf("the claim has %s", size)
-			}
-			return nil
-		})
-		// Only ext4 needs that capability, which some machines withhold. It then grows at its next mount.
-		if refused && l.name == ext4Layout.name {
-			s.deletePod("app")
-			s.must(s.WaitDetached(s.ctx(), volume.Name))
-			l.start(s, "app", "data", "node1")
+	t.Parallel()
+	mayGrowExt4, err := unix.PrctlRetInt(unix.PR_CAPBSET_READ, unix.CAP_SYS_RESOURCE, 0, 0, 0)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, l := range []layout{ext4Layout, xfsLayout, blockLayout} {
+		name, online := l.name+" online", true
+		if l.name == ext4Layout.name && mayGrowExt4 == 0 {
+			name, online = "ext4 at its next mount for want of CAP_SYS_RESOURCE", false
 		}
-		s.waitField("pvc/data", ".status.capacity.storage", "1Gi")
-		l.checkGibibyte(s, "app")
-		l.check(s, "app", checksum)
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			l.growUnderPod(newScene(t), online)
+		})
+	}
+}
+
+func (l layout) growUnderPod(s *scene, online bool) {
+	s.claim("data", l.claim)
+	l.start(s, "app", "data", "node1")
+	checksum, volume := l.fill(s, "app"), s.volume("data")
+	s.requestSize("data", "1Gi")
+	s.waitField("pv/"+volume.Name, ".spec.capacity.storage", "1Gi")
+	s.eventually("kubelet to try to expand the volume", func() error {
+		// Kubelet looks at a pod's volumes once a minute, or when the pod changes.
+		s.kubectl("annotate", "--overwrite", "pod", "app", "nudge="+metav1.Now().String())
+		size, warnings := s.kubectl("get", "pvc", "data", "-o", "jsonpath={.status.capacity.storage}"), fmt.Sprint(s.Explain(s.ctx()))
+		if online && size == "1Gi" || !online && strings.Contains(warnings, "CAP_SYS_RESOURCE") {
+			return nil
+		}
+		return fmt.Errorf("the claim has %s, and the warnings are: %s", size, warnings)
 	})
+	if !online {
+		s.deletePod("app")
+		s.must(s.WaitDetached(s.ctx(), volume.Name))
+		l.start(s, "app", "data", "node1")
+		s.waitField("pvc/data", ".status.capacity.storage", "1Gi")
+	}
+	l.checkGibibyte(s, "app")
+	l.check(s, "app", checksum)
 }
 
 func TestReadOnlyPublishRefusesWrites(t *testing.T) {

@@ -3,10 +3,8 @@
 package e2e
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -121,37 +119,18 @@ func TestBareInstallUseAndUninstall(t *testing.T) {
 	}
 }
 
-// snapshotOnceTheCRDsAreAdded stands in for the snapshot controller, which this cluster lacks, by making the content itself.
 func (s *scene) snapshotOnceTheCRDsAreAdded(volumeID string) {
 	s.t.Helper()
-	download := exec.CommandContext(s.ctx(), "go", "mod", "download", "-json", "github.com/kubernetes-csi/external-snapshotter/client/v8")
-	download.Dir = filepath.Join(local.Checkout(), "test", "cluster", "tools")
-	download.Env = append(download.Environ(), "GOWORK=off")
-	output, err := download.Output()
-	var module struct{ Dir string }
-	s.must(errors.Join(err, json.Unmarshal(output, &module)))
-	crds := filepath.Join(module.Dir, "config", "crd")
-	s.kubectl("create", "-k", crds)
-	s.t.Cleanup(func() { s.kubectl("delete", "-k", crds) })
-	s.kubectl("wait", "--for=condition=Established", "crd", "--all")
+	s.addSnapshotCRDs()
 	s.kubectl("create", "-k", filepath.Join(local.Checkout(), "deploy", "snapshots"))
 
-	manifest := filepath.Join(s.t.TempDir(), "content.yaml")
-	s.must(os.WriteFile(manifest, fmt.Appendf(nil, `{apiVersion: snapshot.storage.k8s.io/v1, kind: VolumeSnapshotContent, metadata: {name: late},
-		spec: {driver: faultcsi.io, deletionPolicy: Delete, volumeSnapshotClassName: faultcsi, source: {volumeHandle: %s},
-		volumeSnapshotRef: {namespace: default, name: late, uid: late}}}`, volumeID), 0o600))
-	s.kubectl("create", "-f", manifest)
-	const content = "volumesnapshotcontent/late"
-	s.waitField(content, ".status.readyToUse", "true")
-	id := s.kubectl("get", content, "-o", "jsonpath={.status.snapshotHandle}")
+	id := s.createSnapshotContent("late", volumeID)
 	s.waitCopies(id, "node2")
-	s.installerFails(content, "uninstall")
+	s.installerFails("volumesnapshotcontent/late", "uninstall")
 
 	s.kubectl("delete", "volumegroupsnapshotclass/faultcsi")
 	s.installerSucceeds("install")
 	s.kubectl("get", "volumesnapshotclass/faultcsi", "volumegroupsnapshotclass/faultcsi")
-	s.kubectl("patch", content, "--type=merge", "-p", `{"metadata": {"finalizers": ["snapshot.storage.kubernetes.io/volumesnapshotcontent-bound-protection"],
-		"annotations": {"snapshot.storage.kubernetes.io/volumesnapshot-being-deleted": "yes"}}}`)
-	s.kubectl("delete", content)
+	s.deleteSnapshotContent("late")
 	s.waitCopies(id)
 }

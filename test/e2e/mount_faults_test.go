@@ -14,8 +14,8 @@ import (
 	"github.com/faultcsi/faultcsi/pkg/faulttest"
 )
 
-// foundingCase is how a founding fault goes when it is armed before the first mount.
-type foundingCase struct {
+// mountCase is how a fault from the reports of mount trouble goes when it is armed before the first mount.
+type mountCase struct {
 	// show brings out the symptom, and recover follows the healing.
 	show, recover []string
 	// held is part of what the kernel must hold of the volume during the symptom, and free what it must not.
@@ -30,7 +30,7 @@ var (
 	firstUse  = []string{"write-data", "check-data"}
 	nextUse   = []string{"detached", "create-pod", "check-data"}
 
-	foundingCases = map[string]foundingCase{
+	mountCases = map[string]mountCase{
 		"missing-staging-device": {show: atMount, recover: firstUse, held: "is backed by", free: "mounted on", notOnBlock: true},
 		"silent-timeout":         {show: atMount, recover: firstUse, held: "is backed by", free: "mounted on"},
 		"missing-endpoints":      {show: atMount, recover: firstUse, held: "is backed by", free: "/pods/"},
@@ -45,13 +45,13 @@ var (
 	}
 )
 
-func TestFoundingFaultsArmedBeforeTheFirstMount(t *testing.T) {
+func TestMountFaultsArmedBeforeTheFirstMount(t *testing.T) {
 	t.Parallel()
 	for _, fault := range faults.All() {
 		if fault.Section != faults.MountReports {
 			continue
 		}
-		c, ok := foundingCases[fault.Name]
+		c, ok := mountCases[fault.Name]
 		if !ok {
 			t.Errorf("%s has no case", fault.Name)
 			continue
@@ -74,7 +74,7 @@ func TestFoundingFaultsArmedBeforeTheFirstMount(t *testing.T) {
 	}
 }
 
-func (c foundingCase) check(p performance, show ...string) {
+func (c mountCase) check(p performance, show ...string) {
 	volume := p.volume("data")
 	p.do(show...)
 	held := p.held(volume)
@@ -98,7 +98,7 @@ func (s *scene) waitRefused(claim string) {
 	})
 }
 
-// TestReproduceAll arms the other five founding faults on a volume that is in use.
+// TestReproduceAll arms the other five of these faults on a volume that is in use.
 func TestTeardownFaultsArmedUnderARunningPod(t *testing.T) {
 	t.Parallel()
 	for fault, rule := range map[string]string{
@@ -109,7 +109,7 @@ func TestTeardownFaultsArmedUnderARunningPod(t *testing.T) {
 			p := newScene(t).play(fault, ruledBy(faults.None))
 			p.do("write-data")
 			p.annotate(rule)
-			foundingCases[fault].check(p, foundingCases[fault].show...)
+			mountCases[fault].check(p, mountCases[fault].show...)
 		})
 	}
 }

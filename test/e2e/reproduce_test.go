@@ -8,6 +8,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -49,10 +50,29 @@ func TestReproduceAll(t *testing.T) {
 			t.Errorf("%s did not run: %+v", fault.Name, c)
 		case fault.Symptom.Where == faults.KubeletLog: // see TestWhatKubernetesDoesNotReportIsInKubeletsLog
 			s.shows(c.Output, "Kubernetes reports nothing")
+		case fault.Symptom.Text == "":
+			if line, ok := evidence[fault.Name]; !ok || !regexp.MustCompile("(?m)^"+line).MatchString(c.Output) {
+				t.Errorf("%s has no symptom text, and no line of its report starts with its evidence %q:\n%s", fault.Name, line, c.Output)
+			}
 		default:
 			s.shows(c.Output, eventKinds[fault.Symptom.Where]+"…"+fault.Symptom.Text)
 		}
 	}
+}
+
+// evidence is how a line of the report must start for each fault that has no
+// message of its own. The report also repeats the commands, which must not match.
+var evidence = map[string]string{
+	"bad-read":         `\S*table\.db: FAILED`,
+	"corrupt-file":     `\S*table\.db: FAILED`,
+	"delay":            `the driver's trace shows CreateVolume: OK \(after ([89]|\d\d)s\)`,
+	"empty-restore":    `cat: .*/data/witness.*No such file or directory`,
+	"hang":             `the driver's trace shows NodeUnpublishVolume: no answer`,
+	"hung-io":          `the write still hung after 2 seconds, with 0 bytes written`,
+	"not-mounted":      `cat: .*/data/witness.*No such file or directory`,
+	"resize-ignored":   `df still shows \d+ MiB`,
+	"slow-io":          `four writes took ([2-9]|\d\d)`,
+	"wrong-attributes": `/data/table\.db has 1073741824 bytes and belongs to 4242`,
 }
 
 var eventKinds = map[faults.Place]string{

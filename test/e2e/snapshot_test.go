@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -142,4 +143,44 @@ func TestGroupSnapshotKeepsWriteOrderAcrossNodes(t *testing.T) {
 	for _, id := range ids {
 		s.waitCopies(id)
 	}
+}
+
+func TestMembersOfAGroupSnapshotBecomeReadyOnceItIsHealed(t *testing.T) {
+	t.Parallel()
+	s := newScene(t)
+	for _, name := range []string{"struck", "other"} {
+		s.claim(name, func(c *corev1.PersistentVolumeClaim) { c.Labels = map[string]string{"group": "db"} })
+		s.pod(name, name, onNode("node1"))
+	}
+	s.waitRunning("struck")
+	s.waitRunning("other")
+	checksum := ext4Layout.fill(s, "struck")
+	s.inject("struck", "snapshot-not-ready")
+	s.apply(`{apiVersion: groupsnapshot.storage.k8s.io/v1, kind: VolumeGroupSnapshot, metadata: {name: db},
+		spec: {volumeGroupSnapshotClassName: faultcsi, source: {selector: {matchLabels: {group: db}}}}}`)
+	var member string
+	s.eventually("the struck claim's snapshot", func() error {
+		member = s.kubectl("get", "volumesnapshots", "-o", `jsonpath={.items[?(@.spec.source.persistentVolumeClaimName=="struck")].metadata.name}`)
+		if member == "" {
+			return errors.New("there is none")
+		}
+		return nil
+	})
+	s.waitField("volumesnapshot/"+member, ".status.readyToUse", "false")
+	s.waitField("volumegroupsnapshot/db", ".status.readyToUse", "false")
+
+	s.heal("struck")
+	s.waitField("volumegroupsnapshot/db", ".status.readyToUse", "true")
+	// As it makes the group ready, the snapshot controller writes to each member what it first
+	// learnt of it. That undoes the member's readiness if the snapshotter saw the healing first,
+	// which is a race, so the test makes the same write.
+	s.waitSnapshot(member)
+	content := "volumesnapshotcontent/" + s.kubectl("get", "volumesnapshot", member, "-o", "jsonpath={.status.boundVolumeSnapshotContentName}")
+	s.kubectl("patch", content, "--subresource=status", "--type=merge", "-p", `{"status": {"readyToUse": false}}`)
+	s.waitField(content, ".status.readyToUse", "true")
+
+	s.claim("restored", fromSnapshot(member))
+	ext4Layout.start(s, "reader", "restored", "node1")
+	ext4Layout.check(s, "reader", checksum)
+	s.kubectl("delete", "volumegroupsnapshot", "db")
 }

@@ -70,6 +70,9 @@ func (p *Player) answer(ctx context.Context, step Step) error {
 		calls, err := p.box.Faults.Calls(ctx, p.claim())
 		for _, call := range slices.Backward(calls) {
 			answer = string(call.RPC) + ": " + call.Result()
+			if call.Duration > patience {
+				answer += fmt.Sprintf(" (after %s)", call.Duration.Round(time.Second))
+			}
 			if (call.Finished || time.Since(call.Start) > patience) && Shows(answer, step.Argument) {
 				return nil
 			}
