@@ -121,6 +121,9 @@ spec:
             - --kube-api-burst=400
             - --worker-threads=500
             - --extra-create-metadata
+            # As a group snapshot becomes ready, the snapshot controller writes its members' first,
+            # stale readiness again. The snapshotter notices that only at a resync, from its cache.
+            - --resync-period=5s
           resources:
             requests: {cpu: 10m, memory: 32Mi}
           securityContext: *unprivileged
