@@ -78,7 +78,7 @@ func TestCloneMountsBesideItsSourceAndOnAnotherNode(t *testing.T) {
 	})
 }
 
-func TestSnapshotMeetsTheRulesOfAVolumeThatHasMoved(t *testing.T) {
+func TestSnapshotObeysTheRulesOfAVolumeThatHasMoved(t *testing.T) {
 	t.Parallel()
 	s := newScene(t)
 	s.claim("data")

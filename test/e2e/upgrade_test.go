@@ -116,9 +116,9 @@ func (s *scene) buildRelease() (run func(args ...string)) {
 	s.t.Helper()
 	mustRun := func(cmd *exec.Cmd) {
 		s.t.Helper()
-		if output, err := cmd.CombinedOutput(); err != nil {
-			s.t.Fatalf("%s: %v\n%s", cmd, err, output)
-		}
+		output, err := cmd.CombinedOutput()
+		s.t.Logf("%s:\n%s", cmd, output)
+		s.must(err)
 	}
 	dir := s.t.TempDir()
 	archive, program := filepath.Join(dir, "source.tar"), filepath.Join(dir, "faultcsi")

@@ -93,7 +93,7 @@ func TestOldParkedCopyNeverTakesThePlaceOfALostRecord(t *testing.T) {
 	r.AwaitNothingLeft()
 }
 
-func TestParkedCopyOfADeletedVolumeIsCollected(t *testing.T) {
+func TestParkedCopyOfADeletedVolumeIsDeleted(t *testing.T) {
 	r := newRig(t)
 	id := r.create(volumeOn(r.Node1, "data", ""))
 	r.deleteManifestsAt("after Fetch", id)

@@ -29,7 +29,7 @@ func (r *rig) restore(name, snapshot string) string {
 	return r.create(request)
 }
 
-func TestSnapshotCallsMeetTheRulesOfAVolumeThatHasMoved(t *testing.T) {
+func TestSnapshotCallsObeyTheRulesOfAVolumeThatHasMoved(t *testing.T) {
 	r := newRig(t)
 	id := r.create(volumeOn(r.Node1, "data", ""))
 	snapshot := r.snapshot(id)
@@ -74,7 +74,7 @@ func TestUnfinishedCopiesFollowTheirSource(t *testing.T) {
 	r.AwaitNothingLeft()
 }
 
-func TestSnapshotsWhoseContentHasGoneAreCollected(t *testing.T) {
+func TestSnapshotsWhoseContentHasGoneAreDeleted(t *testing.T) {
 	r := newRig(t)
 	const rules = "error rpc=CreateSnapshot,CreateVolumeGroupSnapshot when=after, error rpc=DeleteSnapshot,DeleteVolumeGroupSnapshot"
 	first, second := r.create(volumeOn(r.Node1, "first", rules)), r.create(volumeOn(r.Node2, "second", rules))

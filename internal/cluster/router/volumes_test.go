@@ -100,7 +100,7 @@ func TestSilentNodeAffectsOnlyItsOwnVolumes(t *testing.T) {
 	r.wantData(id, r.Node2, data)
 }
 
-func TestOutOfServiceNodeOwesItsDetach(t *testing.T) {
+func TestOutOfServiceNodeDetachesWhenItReturns(t *testing.T) {
 	r := newRig(t)
 	id := r.create(volumeOn(r.Node1, "data", ""))
 	data := r.fill(id, r.Node1, 1<<20)
@@ -139,7 +139,7 @@ func TestDeletedNodeClearsUpWhenItReturns(t *testing.T) {
 	r.AwaitNothingLeft()
 }
 
-func TestRetriesOfACreateMeetOneNode(t *testing.T) {
+func TestRetriesOfACreateReachOneNode(t *testing.T) {
 	r := newRig(t)
 	const rules = "quota-exceeded times=3"
 	for _, node := range []*routertest.Node{r.Node1, r.Node2, r.Node2} {
@@ -168,7 +168,7 @@ func TestFullNodeTurnsAwayMovesAndLetsGoOfNewVolumes(t *testing.T) {
 	}
 }
 
-func TestOnlyCreationsThatNothingWantsAreCollected(t *testing.T) {
+func TestOnlyCreationsThatNothingWantsAreDeleted(t *testing.T) {
 	r := newRig(t)
 	r.addObject("PersistentVolumeClaim", "test", "waiting", "waiting")
 	r.addObject("PersistentVolumeClaim", "test", "recreated", "another")
