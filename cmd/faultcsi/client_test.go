@@ -112,3 +112,10 @@ func TestAMessageInOneArgumentStaysAsTyped(t *testing.T) {
 		}
 	})
 }
+
+func TestEachOptionOfFreeTextMayHoldSpaces(t *testing.T) {
+	const want = `io-error path="my data/*" id="first try"`
+	if rules, err := faults.Parse(ruleText([]string{"io-error", "PATH=my data/*", "id=first try"})); err != nil || faults.Format(rules) != want {
+		t.Errorf("got %v and %v, want %s", rules, err, want)
+	}
+}

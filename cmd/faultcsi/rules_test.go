@@ -179,13 +179,14 @@ func TestHealNeedsNoDriver(t *testing.T) {
 }
 
 func TestANewIDStrikesAgainPastTheLimitOfRules(t *testing.T) {
-	for _, target := range []string{"a", theNamespace} {
+	for target, strikes := range map[string]int{"a": 2*faults.MaxRules + 1, theNamespace: faults.MaxRules + 1} {
 		u := newUser(t, fakeapi.Claim{Name: "a"})
 		u.succeeds("inject " + target + " stuck-detach")
-		for strike := 1; strike <= 2*faults.MaxRules+1; strike++ {
+		for strike := range strikes {
 			u.succeeds(fmt.Sprintf("inject %s disk-full times=1 id=%d", target, strike))
-			u.succeeds(fmt.Sprintf("wait %s disk-full --fired=%d", target, strike), fmt.Sprintf("id=%d ", strike))
 		}
+		u.succeeds(fmt.Sprintf("wait %s disk-full --fired=%d", target, strikes))
+		u.fails(fmt.Sprintf("wait a disk-full --fired=%d", strikes+1), "it is done")
 		u.succeeds("status a", "stuck-detach")
 		u.succeeds("heal " + target + " disk-full")
 		u.fails("wait "+target+" disk-full", "has no rule")

@@ -16,6 +16,7 @@ const mostAlternatives, mostDoubleStars = 64, 3
 // pathGlobKind matches paths inside a volume.
 var pathGlobKind = kind[string]{
 	placeholder: "GLOB",
+	freeText:    true,
 	parse: func(text string) (string, error) {
 		switch {
 		case slices.Contains(strings.Split(text, "/"), ".."):

@@ -68,7 +68,7 @@ func TestMistakesWithInheritAreNamed(t *testing.T) {
 		"inherit inherit":           "given twice",
 		"none inherit":              "cannot stand beside inherit",
 		"inherits":                  `did you mean "inherit"?`,
-		"inherit exept=hang":        `did you mean "except"?`,
+		"inherit excep=hang":        `did you mean "except"?`,
 		"inherit except=disk-ful":   `did you mean "disk-full"?`,
 		"disk-full inherit times=1": `inherit: unknown option "times"`,
 	} {

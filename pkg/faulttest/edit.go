@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
+	"maps"
 
 	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -72,9 +73,7 @@ func (r reader) apply(ctx context.Context, e edit) error {
 	}
 	patch.Metadata.ResourceVersion = e.meta.ResourceVersion
 	patch.Metadata.Annotations = map[string]*string{faults.RevisionKey: new(rand.Text())}
-	for key, value := range e.annotations {
-		patch.Metadata.Annotations[key] = value
-	}
+	maps.Copy(patch.Metadata.Annotations, e.annotations)
 	body, err := json.Marshal(patch)
 	if err != nil {
 		return err

@@ -9,14 +9,14 @@ import (
 
 func TestInputPastALimitIsRefusedCheaply(t *testing.T) {
 	const mostBytes = 64 << 20
-	laughs := "a0: &a0 [x, x]\n"
+	doubling := []byte("a0: &a0 [x, x]\n")
 	for i := range 40 {
-		laughs += fmt.Sprintf("a%d: &a%[1]d [*a%d, *a%[2]d]\n", i+1, i)
+		doubling = fmt.Appendf(doubling, "a%d: &a%[1]d [*a%d, *a%[2]d]\n", i+1, i)
 	}
 	for name, c := range map[string]struct{ content, want string }{
 		"duplicate keys": {strings.Repeat("a: b\n", 1500), `line 2: the key "a" is already defined at line 1`},
 		"deep maps":      {strings.Repeat("{a: ", 9000) + strings.Repeat("}", 9000), "deeper than the limit of 200"},
-		"aliases":        {laughs, "larger than the limit of 3 MiB"},
+		"aliases":        {string(doubling), "larger than the limit of 3 MiB"},
 		"large document": {"a: " + strings.Repeat("b", 20<<20), "larger than the limit of 3 MiB"},
 		"large file":     {strings.Repeat("\n", 33<<20), "larger than the limit of 32 MiB"},
 		"many rules":     {"a: &a {faultcsi.io/faults: " + strings.Repeat("disk-full ", 64) + "}\nb: [" + strings.Repeat("*a, ", 2000) + "]", "limit of 10000 rules"},
