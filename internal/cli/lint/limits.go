@@ -64,7 +64,7 @@ func checkKeys(node *yaml.Node) error {
 	for pair := range slices.Chunk(node.Content, 2) {
 		key, line := resolve(pair[0]), pair[0].Line
 		if key.Kind != yaml.ScalarNode {
-			return fmt.Errorf("line %d: a key must be text: if this is a template, render it first", line)
+			return fmt.Errorf("line %d: a key must be text", line)
 		}
 		if first, twice := lines[key.Value]; twice {
 			return fmt.Errorf("line %d: the key %.64q is already defined at line %d", line, key.Value, first)

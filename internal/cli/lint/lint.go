@@ -69,8 +69,8 @@ func (c *checker) readAll(content []byte) error {
 	}
 }
 
-// pastingHint points at what copying from a web page leaves in a file, since it
-// is hard to see and the parser's errors do not name it.
+// pastingHint points at what a template, or copying from a web page, leaves in a
+// file, since the parser's errors do not name it.
 func pastingHint(content []byte) string {
 	number := 0
 	for line := range strings.Lines(string(content)) {
@@ -78,6 +78,8 @@ func pastingHint(content []byte) string {
 		switch {
 		case strings.HasPrefix(line, "```"):
 			return fmt.Sprintf(" (line %d is a Markdown fence: delete it)", number)
+		case strings.Contains(line, "{{ "), strings.Contains(line, "{{-"):
+			return fmt.Sprintf(` (line %d is a template's: lint what "helm template" prints)`, number)
 		case strings.Contains(line, "\u00a0"):
 			return fmt.Sprintf(" (line %d has a no-break space: type a plain one)", number)
 		case strings.HasPrefix(strings.TrimLeft(line, " "), "\t"):

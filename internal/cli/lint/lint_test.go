@@ -57,6 +57,7 @@ func TestEachPlaceThatRulesCanStand(t *testing.T) {
 		"fence":           {"```yaml\na: b\n```", "line 1 is a Markdown fence"},
 		"no-break space":  {"a:\u00a0b\nc: d", "line 1 has a no-break space"},
 		"tab":             {"a:\n\tb: c", "line 2 is indented with a tab"},
+		"chart":           {"a: b\nc: {{ .Values.d }}", "line 2 is a template's"},
 		"not YAML":        {"a: [", "f: error: yaml: line 1"},
 		"JSON":            {"{\n\t\"apiVersion\": \"v1\", \"kind\": \"Node\",\n\t\"metadata\": {\"annotations\": {\"faultcsi.io/faults\": \"driver-down\"}}}", "f:3: ok"},
 	} {
