@@ -43,8 +43,10 @@ func read(f *os.File) error {
 func TestTheKernelCachesWhatNoRuleCanStrike(t *testing.T) {
 	r := newRig(t)
 	r.sh("echo data > backing/f")
-	for _, rule := range []string{"io-error op=write,fsync", "hung-io path=*.wal", "torn-write", "bad-read path=other"} {
-		r.set(rule)
+	for i, rule := range []string{"io-error op=write,fsync", "hung-io path=*.wal", "torn-write", "bad-read path=other", "io-error after=1h"} {
+		rules := r.rules(rule)
+		rules[0].Key = fmt.Sprint(i)
+		must(t, r.SetRules(t.Context(), rules))
 		f, before := r.openToRead("f"), r.requests()
 		for range 500 {
 			_, err := os.Stat(f.Name())

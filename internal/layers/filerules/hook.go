@@ -20,7 +20,7 @@ type choice struct {
 }
 
 func (h hook) Watches(request faults.FileRequest) bool {
-	return slices.ContainsFunc(h, func(c choice) bool { return c.chances.Include(request) })
+	return slices.ContainsFunc(h, func(c choice) bool { return c.chances.Include(request) && c.rule.isOpen() })
 }
 
 func (h hook) Chance(request faults.FileRequest) fusefs.Strike {

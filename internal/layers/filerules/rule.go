@@ -72,17 +72,19 @@ func (r *rule) heal() {
 // needsDriver is true of a rule that only the driver could end or complete.
 func (r *rule) needsDriver() bool { return r.Fault.File.Holds || r.Fault.File.Finish != nil }
 
+// isOpen reports whether after= has passed. Once it has, it reads no clock.
+func (r *rule) isOpen() bool {
+	if !r.opened.Load() && !time.Now().Before(r.opens) {
+		r.opened.Store(true)
+	}
+	return r.opened.Load()
+}
+
 // chance returns the number of this chance if the odds make it fire, and else 0.
 // It is on the path of every operation, and takes no lock.
 func (r *rule) chance() int64 {
-	if r.over.Load() {
+	if r.over.Load() || !r.isOpen() {
 		return 0
-	}
-	if !r.opened.Load() {
-		if time.Now().Before(r.opens) {
-			return 0
-		}
-		r.opened.Store(true)
 	}
 	if number := r.slot.Chance(); r.odds.Fires(r.seed, number) {
 		return number
