@@ -56,8 +56,7 @@ func (fs *fileSystem) remove(interrupt <-chan struct{}, in *fuse.InHeader, name 
 		return code
 	}
 	code := fs.with(e.dir, func(dir int) error {
-		fs.nodes.keepEntry(dir, e)
-		return unix.Unlinkat(dir, name, flags)
+		return fs.nodes.keepThrough(dir, e, func() error { return unix.Unlinkat(dir, name, flags) })
 	})
 	if code.Ok() {
 		fs.nodes.removed(e)
@@ -72,10 +71,11 @@ func (fs *fileSystem) Rename(interrupt <-chan struct{}, in *fuse.RenameIn, oldNa
 	}
 	exchange := in.Flags&unix.RENAME_EXCHANGE != 0
 	code := fs.withBoth(from.dir, to.dir, func(fromDir, toDir int) error {
-		if !exchange {
-			fs.nodes.keepEntry(toDir, to)
+		rename := func() error { return unix.Renameat2(fromDir, oldName, toDir, newName, uint(in.Flags)) }
+		if exchange {
+			return rename()
 		}
-		return unix.Renameat2(fromDir, oldName, toDir, newName, uint(in.Flags))
+		return fs.nodes.keepThrough(toDir, to, rename)
 	})
 	if code.Ok() {
 		fs.nodes.renamed(from, to, exchange)
@@ -94,6 +94,7 @@ func (fs *fileSystem) Link(interrupt <-chan struct{}, in *fuse.LinkIn, name stri
 		if err := unix.Linkat(fd, "", dir, name, unix.AT_EMPTY_PATH); err != nil {
 			return err
 		}
+		fs.nodes.stopKeeping(n)
 		_, err := fs.introduce(fd, e, out)
 		return err
 	})

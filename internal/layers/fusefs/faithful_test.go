@@ -147,6 +147,8 @@ func TestFilesCostNoDescriptorsOnceClosedOrDeleted(t *testing.T) {
 	}
 	equal(t, "entries", len(value(os.ReadDir(r.path("d")))(t)), 2000)
 	testenv.Eventually(t, "closed files are let go", settled)
+	wantErrno(t, "rmdir", unix.Rmdir(r.path("d")), unix.ENOTEMPTY)
+	testenv.Eventually(t, "what could not be deleted is let go", settled)
 	must(t, os.RemoveAll(r.path("d")))
 	testenv.Eventually(t, "deleted files are let go", settled)
 }

@@ -183,11 +183,29 @@ func (t *nodeTable) keep(n *node, open func() (int, error)) {
 	t.budget.close(fd)
 }
 
-// keepEntry is keep for whatever a name in the directory dir refers to.
-func (t *nodeTable) keepEntry(dir int, name entry) {
-	if n := t.at(name); n != nil {
-		t.keep(n, func() (int, error) { return openEntry(dir, name.name) })
+// stopKeeping is for an inode that has a name after all. It could else not be freed
+// by deleting it below the layer.
+func (t *nodeTable) stopKeeping(n *node) {
+	t.mu.Lock()
+	kept := n.kept
+	n.kept = noFD
+	t.mu.Unlock()
+	t.budget.close(kept)
+}
+
+// keepThrough calls remove, which takes away a name in the directory dir, and keeps
+// what the name referred to if it succeeds.
+func (t *nodeTable) keepThrough(dir int, name entry, remove func() error) error {
+	n := t.at(name)
+	if n == nil {
+		return remove()
 	}
+	t.keep(n, func() (int, error) { return openEntry(dir, name.name) })
+	err := remove()
+	if err != nil {
+		t.stopKeeping(n)
+	}
+	return err
 }
 
 // openEntry gets an O_PATH descriptor for one entry, which cannot lie outside dir.
