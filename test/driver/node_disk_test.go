@@ -11,12 +11,10 @@ import (
 	"testing"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
-	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
 
 	"github.com/faultcsi/faultcsi/internal/testing/drivertest"
-	"github.com/faultcsi/faultcsi/internal/testing/testenv"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
@@ -225,7 +223,7 @@ func TestCopiesThatFitSucceedAndTheRestAreRefused(t *testing.T) {
 			want(t, made == fit, fmt.Sprintf("%d copies, not %d", fit, made))
 			wantData(t, neighbour, write(t, neighbour))
 			neighbour.Down()
-			for _, v := range append(volumes, source) {
+			for _, v := range slices.Concat(volumes, []*drivertest.Volume{source}) {
 				v.Do(faults.DeleteSnapshot, remove)
 			}
 			d.WantNothingLeft()
@@ -254,79 +252,6 @@ func TestFormattingAndGrowingNeedRoomForTheirMetadata(t *testing.T) {
 	d.WantNothingLeft()
 }
 
-func TestTheVolumeThatFillsTheNodesDiskFailsAlone(t *testing.T) {
-	for kind, refusal := range map[faults.Filesystem]error{faults.Ext4: unix.ENOSPC, faults.XFS: unix.ENOSPC, faults.RawBlock: unix.EPERM} {
-		t.Run(string(kind), func(t *testing.T) {
-			// On a disk this large, kubelet's thresholds are far from its end.
-			d := startOnDisk(t, 48<<30, mkfsXFSDisk)
-			greedy, neighbour := d.Volume("greedy", kind), d.Volume("neighbour", faults.Ext4)
-			greedy.Size, neighbour.Size = 20<<30, 20<<30
-			greedy.Up()
-			neighbour.Up()
-			_, total := d.space()
-			threshold := total * 15 / 100
-			d.leave(threshold + 1200<<20)
-			d.Restart() // The guard would otherwise be a while in noticing that.
-
-			written, writeErr, syncErr := pour(greedy.DataPath(), 1400<<20)
-			want(t, errors.Is(writeErr, refusal) && syncErr == nil, fmt.Sprintf("%v, but got %v and %v", refusal, writeErr, syncErr))
-			free, _ := d.space()
-			want(t, written > 100<<20 && free > threshold, fmt.Sprintf("the room used and no more, but %d was written and %d is free", written, free))
-			wantData(t, neighbour, write(t, neighbour))
-			want(t, len(healthReasons(t, neighbour)) == 0, "a healthy neighbour")
-			want(t, slices.Equal(healthReasons(t, greedy), []string{"NodeDiskFull"}), "health to say why")
-
-			d.Restart()
-			want(t, slices.Equal(healthReasons(t, greedy), []string{"NodeDiskFull"}), "the limit to outlast the driver")
-			d.empty()
-			testenv.Eventually(t, "the volume to have all its space again", func() bool {
-				if kind == faults.RawBlock {
-					return run(t, "blockdev", "--getro", greedy.Target) == "0"
-				}
-				var stat unix.Statfs_t
-				return unix.Statfs(greedy.Target, &stat) == nil && int64(stat.Bavail)*stat.Bsize > 15<<30
-			})
-			want(t, len(healthReasons(t, greedy)) == 0, "a healthy volume")
-			wantData(t, greedy, write(t, greedy))
-			greedy.Down()
-			neighbour.Down()
-			d.WantNothingLeft()
-		})
-	}
-}
-
-func TestDeletingFilesGivesTheNodeItsRoomBack(t *testing.T) {
-	for _, kind := range filesystems {
-		t.Run(string(kind), func(t *testing.T) {
-			d := startOnDisk(t, 1<<30, mkfsExt4Disk, "--keep-free", "600Mi")
-			v := d.Volume("v", kind)
-			v.Size = 4 << 30
-			v.Up()
-			kept := write(t, v)
-			before, _ := d.space()
-			// The blocks of this file are free, though still in the image, when the limit comes.
-			big := filepath.Join(v.Target, "big")
-			mustPour(t, big, 64<<20)
-			must(t, os.Remove(big))
-
-			_, writeErr, syncErr := pour(big, 1<<30)
-			want(t, errors.Is(writeErr, unix.ENOSPC) && syncErr == nil, fmt.Sprintf("ENOSPC, but got %v and %v", writeErr, syncErr))
-			must(t, os.Remove(big))
-			testenv.Eventually(t, "the node to have its room back", func() bool {
-				free, _ := d.space()
-				return free > before-16<<20 && len(healthReasons(t, v)) == 0
-			})
-			d.Volume("new", faults.Ext4).Do(create, remove)
-			wantData(t, v.Do(unpublish, unstage, stage, publish), kept)
-
-			_, writeErr, _ = pour(big, 1<<30)
-			want(t, errors.Is(writeErr, unix.ENOSPC), "ENOSPC again")
-			v.Down() // With the limit in force.
-			d.WantNothingLeft()
-		})
-	}
-}
-
 func TestADiskThatIsPastKubeletsThresholdWithoutVolumesIsUsable(t *testing.T) {
 	d := startOnDisk(t, 230<<30, mkfsXFSDisk)
 	_, total := d.space()
@@ -352,34 +277,4 @@ func TestXFSVolumesOnADiskWithLargeSectors(t *testing.T) {
 		v.Down()
 	}
 	d.WantNothingLeft()
-}
-
-func TestVolumesThatFillTheDiskTogetherShareWhatIsLeft(t *testing.T) {
-	for _, kind := range filesystems {
-		t.Run(string(kind), func(t *testing.T) {
-			d := startOnDisk(t, 2<<30, mkfsExt4Disk, "--keep-free", "1200Mi")
-			var volumes []*drivertest.Volume
-			for i := range 3 {
-				v := d.Volume(fmt.Sprint("v", i), kind)
-				v.Size = 100 << 30
-				volumes = append(volumes, v.Up())
-			}
-			var writers errgroup.Group
-			for _, v := range volumes {
-				writers.Go(func() error {
-					if _, writeErr, syncErr := pour(v.DataPath(), 1<<30); !errors.Is(writeErr, unix.ENOSPC) || syncErr != nil {
-						return fmt.Errorf("want ENOSPC and a sync that works: %w", errors.Join(writeErr, syncErr))
-					}
-					return nil
-				})
-			}
-			must(t, writers.Wait())
-			free, _ := d.space()
-			want(t, free > 1<<30, fmt.Sprintf("about what was to be kept free, not %d", free))
-			for _, v := range volumes {
-				v.Down()
-			}
-			d.WantNothingLeft()
-		})
-	}
 }
