@@ -1,24 +1,20 @@
 package chaos
 
 import (
-	"cmp"
-	"context"
-	"errors"
 	"fmt"
+	"math"
 	"math/rand/v2"
-	"regexp"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
-	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	"github.com/faultcsi/faultcsi/internal/testing/drivertest"
+	"github.com/faultcsi/faultcsi/internal/testing/workload"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
@@ -26,170 +22,129 @@ const callers = 8
 
 // counted stays on every volume for its whole life, so that a lost rule or
 // count shows.
-const counted = "error rpc=ValidateVolumeCapabilities message=counted"
+var counted = func() workload.Rule {
+	rules, _ := faults.Parse("error rpc=ValidateVolumeCapabilities message=counted")
+	return workload.Rule{Rule: rules[0], Source: workload.InMutable}
+}()
 
-// trouble is a rule, and the text of the errors that it causes.
-type trouble struct{ rule, symptom string }
+// tally is what a caller knows of the counted rule's firings.
+type tally struct{ heard, sent int64 }
 
-var troubles = []trouble{
-	{"bad-superblock times=2", "bad superblock"},
-	{"fsck-errors times=2", "'fsck' found errors"},
-	{"missing-staging-device times=2", "does not exist"},
-	{"device-not-found times=2", "failed to find device path"},
-	{"stuck-unpublish times=2", "target is busy"},
-	{"stray-files times=2", "directory not empty"},
-	{"error rpc=NodeStage,NodePublish,ControllerPublish when=after message=late times=3", "late"},
-	{"leaked-mount for=20ms", "VolumeInUse"},
-	{"extra-mount-ref disk-full private-mount", ""},
-	{"power-loss", ""},
-	{"read-only", ""},
-	{"disk-failure", ""},
-	{"slow-io time=1ms", ""},
-}
-
-// caller takes volumes through their lives, retrying as kubelet does.
-type caller struct {
-	ctx    context.Context
-	driver *drivertest.Driver
-	random *rand.Rand
-	calls  *atomic.Int64
-	// err is the first failure, after which the caller does nothing.
-	err error
-}
-
-func isLost(err error) bool {
-	code := status.Code(err)
-	return code == codes.Unavailable || code == codes.Aborted
-}
-
-func (c *caller) retry(what, symptom string, call func() error) {
-	for c.err == nil {
-		err := call()
-		c.calls.Add(1)
-		if err == nil {
-			return
-		}
-		if !isLost(err) && (symptom == "" || !strings.Contains(err.Error(), symptom)) {
-			c.err = fmt.Errorf("%s: %w", what, err)
-		}
-	}
-}
-
-func (c *caller) do(v *drivertest.Volume, symptom string, calls ...faults.RPC) {
-	for _, rpc := range calls {
-		c.retry(string(rpc)+" of "+v.ID, symptom, func() error { return v.Call(c.ctx, rpc) })
-	}
-}
-
-func (c *caller) setRules(v *drivertest.Volume, rules string) {
-	c.retry("setting "+rules, "", func() error { return v.TrySetRules(c.ctx, counted+"\n"+rules) })
-}
-
-func (c *caller) check(test func() error) {
-	if c.err == nil {
-		c.err = test()
-	}
-}
-
-// count fires the counted rule, and checks that the driver's count lies between
+// fire provokes the counted rule, and checks that the driver's count lies between
 // the errors that were heard and the calls that were sent.
-func (c *caller) count(v *drivertest.Volume, heard, sent *int64) {
-	c.retry("firing the counted rule", "", func() error {
-		*sent++
-		err := v.Call(c.ctx, faults.ValidateVolumeCapabilities)
-		if status.Convert(err).Message() == "counted" {
-			*heard++
-			return nil
-		}
-		return cmp.Or(err, errors.New("the rule was lost"))
-	})
-	c.retry("reading the status", "", func() error {
-		response, err := v.Answer(c.ctx, faults.ControllerGetVolume)
-		if err != nil {
-			return err
-		}
-		got, err := faults.ParseStatus(response.(*csi.ControllerGetVolumeResponse).GetVolume().GetVolumeContext()[faults.StatusKey])
-		if err == nil && (got.Rules[0].Fired < *heard || got.Rules[0].Fired > *sent) {
-			return fmt.Errorf("the count is %d, not from %d to %d", got.Rules[0].Fired, *heard, *sent)
-		}
-		return err
-	})
-}
-
-func (c *caller) live(name string) {
-	kind := kinds[c.random.IntN(len(kinds))]
-	v := c.driver.Volume(name, kind).WithRules(counted)
-	up, down := drivertest.SetUp[1:], drivertest.TearDown[:3]
-	var heard, sent int64
-	c.do(v, "", drivertest.SetUp...)
-	for n := range 3 {
-		c.check(func() error { return writeStamp(v, n) })
-		t := troubles[c.random.IntN(len(troubles))]
-		c.setRules(v, t.rule)
-		c.do(v, t.symptom, slices.Concat(down, up)...)
-		c.count(v, &heard, &sent)
-		c.setRules(v, "")
-		c.do(v, "", faults.NodeUnpublishVolume)
-		if c.random.IntN(4) == 0 {
-			v.Size += 64 << 20
-			c.do(v, "", faults.ControllerExpandVolume)
-		}
-		c.do(v, "", faults.NodePublishVolume)
-		c.check(func() error { return checkData(v, stamp(v, n)) })
-		if c.err != nil {
-			c.err = fmt.Errorf("%s, %q, under %s: %w", v.ID, kind, t.rule, c.err)
-			return
-		}
+func (c *tally) fire(t *testing.T, w *workload.Workload) {
+	t.Helper()
+	err := status.Error(codes.Unavailable, "not sent yet")
+	for status.Code(err) == codes.Unavailable {
+		c.sent++
+		err = w.Call(t.Context(), faults.ValidateVolumeCapabilities)
 	}
-	restore := c.driver.Volume(name+"r", kind).FromSnapshot(v.SnapshotID())
-	restore.Size = v.Size
-	c.do(v, "", faults.CreateSnapshot)
-	c.do(restore, "", drivertest.SetUp...)
-	c.check(func() error { return checkData(restore, stamp(v, 2)) })
-	c.do(restore, "", drivertest.TearDown...)
-	c.do(v, "", append([]faults.RPC{faults.DeleteSnapshot}, drivertest.TearDown...)...)
+	drivertest.WantError(t, err, codes.Internal, "counted")
+	c.heard++
+	if fired := w.StatusOf(counted).Fired; fired < c.heard || fired > c.sent {
+		t.Fatalf("the count is %d, not from %d to %d", fired, c.heard, c.sent)
+	}
 }
 
+// live takes a volume from nothing through a fault, and back to nothing.
+func live(t *testing.T, node *workload.Node, name string, fault *faults.Fault, random *rand.Rand) {
+	t.Helper()
+	rule := workload.RuleFor(fault, workload.InMutable)
+	kind := pick(random, workload.Kinds, func(k workload.Kind) bool { return !k.Inline && rule.CanFire(k) })
+	w := node.Workload(t, name, kind)
+	w.Standing = counted.String()
+	w.Mutable = map[string]string{faults.RulesKey: w.Standing}
+	var count tally
+	if !rule.NeedsNewVolume() {
+		w.Start()
+		count.fire(t, w)
+	}
+	w.Try(rule)
+	count.fire(t, w)
+	drivertest.Must(t, writeStamp(w.Volume, 1))
+
+	if random.IntN(4) == 0 {
+		w.Size += 64 << 20
+		w.Must(faults.NodeUnpublishVolume, faults.ControllerExpandVolume, faults.NodePublishVolume)
+		drivertest.Must(t, checkData(w.Volume, stamp(w.Volume, 1)))
+	}
+	if random.IntN(2) == 0 {
+		restore := node.Workload(t, name+"-restore", kind)
+		restore.FromSnapshot(w.SnapshotID()).Size = w.Size
+		w.Must(faults.CreateSnapshot)
+		restore.Must(drivertest.SetUp...)
+		drivertest.Must(t, checkData(restore.Volume, stamp(w.Volume, 1)))
+		restore.Remove()
+		w.Must(faults.DeleteSnapshot)
+	}
+	count.fire(t, w)
+	w.Remove()
+}
+
+// The kills go on until each fault has shown its symptom and healed among them.
+// Node-wide faults would strike every caller, and are left to the next test.
 func TestKillsLoseAndLeakNothing(t *testing.T) {
-	d := drivertest.Start(t)
-	ctx, abort := context.WithCancel(t.Context())
-	defer abort()
-	var finishing atomic.Bool
-	var calls, lives atomic.Int64
+	node := workload.StartNode(t)
+	for _, kind := range workload.Kinds {
+		node.Neighbour(kind.Filesystem)
+	}
+	node.KilledAtRandom = true
+	random := rand.New(rand.NewPCG(*seed, 0))
+	catalogue := slices.DeleteFunc(shuffled(random, faults.All()), func(f *faults.Fault) bool { return f.Scope == faults.WholeNode })
+
+	var killed, lives atomic.Int64
 	var running sync.WaitGroup
-	for i := range uint64(callers) {
+	for range callers {
 		running.Go(func() {
-			c := caller{ctx: ctx, driver: d, random: rand.New(rand.NewPCG(*seed, i)), calls: &calls}
-			for c.err == nil && !finishing.Load() {
-				c.live(fmt.Sprint("v", lives.Add(1)))
-			}
-			if c.err != nil && ctx.Err() == nil {
-				abort()
-				t.Errorf("%v\n%s", c.err, history(d, c.err))
+			for !t.Failed() {
+				n := int(lives.Add(1)) - 1
+				if n >= len(catalogue) && killed.Load() >= int64(*kills) {
+					return
+				}
+				fault := catalogue[n%len(catalogue)]
+				t.Run(fault.Name, func(t *testing.T) {
+					live(t, node, fmt.Sprint("v", n), fault, rand.New(rand.NewPCG(*seed, uint64(n+1))))
+				})
 			}
 		})
 	}
-	random := rand.New(rand.NewPCG(*seed, callers))
-	for range *kills {
+	finished := make(chan struct{})
+	go func() {
+		running.Wait()
+		close(finished)
+	}()
+	for {
+		// From 2 ms to 2 s: most drivers die young, and some let the slowest work finish.
+		lifetime := time.Duration(math.Pow(1000, random.Float64()) * float64(2*time.Millisecond))
 		select {
-		case <-time.After(time.Duration(random.Int64N(int64(200 * time.Millisecond)))): // The random moment.
-			d.Restart()
-		case <-ctx.Done():
+		case <-time.After(lifetime):
+			node.Restart()
+			killed.Add(1)
+		case <-finished:
+			t.Logf("%d kills, %d volumes", killed.Load(), lives.Load()-callers)
+			if !t.Failed() {
+				node.Finish()
+			}
+			return
 		}
 	}
-	finishing.Store(true)
-	running.Wait()
-	if !t.Failed() {
-		d.WantNothingLeft()
-	}
-	t.Logf("%d kills, %d calls, %d volumes", *kills, calls.Load(), lives.Load())
 }
 
-// history returns the driver's restarts and last words about the volume in an error.
-func history(d *drivertest.Driver, err error) string {
-	id := regexp.MustCompile(`vol-\w+`).FindString(err.Error())
-	lines := slices.DeleteFunc(strings.Split(d.Log(), "\n"), func(line string) bool {
-		return !strings.Contains(line, id) && !strings.Contains(line, `"serving"`)
-	})
-	return strings.Join(lines[max(0, len(lines)-20):], "\n")
+// test/datapath does the same for the faults that strike a running pod.
+func TestAFaultOfACallOrOfTheNodeOutlivesTheDriver(t *testing.T) {
+	node := workload.StartNode(t)
+	for _, fault := range faults.All() {
+		if fault.Call == nil && fault.Scope == faults.OneVolume || t.Failed() {
+			continue
+		}
+		t.Run(fault.Name, func(t *testing.T) {
+			w := node.Workload(t, fault.Name, workload.Kind{Shape: faults.Shape{Filesystem: faults.Ext4}})
+			w.BeforeHealing = w.KillDriver
+			w.Try(workload.UsualRule(fault, workload.OnClaim))
+			w.Remove()
+		})
+	}
+	if !t.Failed() {
+		node.Finish()
+	}
 }

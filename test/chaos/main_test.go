@@ -7,22 +7,35 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"math/rand/v2"
 	"os"
+	"slices"
 	"testing"
 
 	"github.com/faultcsi/faultcsi/internal/testing/drivertest"
-	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
+const defaultSteps = 600
+
 var (
-	kills = flag.Int("kills", 40, "how many times to kill the driver")
-	steps = flag.Int("steps", 600, "how many steps to take against the model")
+	kills = flag.Int("kills", 40, "how many times to kill the driver, at least")
+	steps = flag.Int("steps", defaultSteps, "how many steps to take against the model")
 	seed  = flag.Uint64("seed", 1, "the seed of the random choices")
 )
 
 func TestMain(m *testing.M) { drivertest.Main(m) }
 
-var kinds = []faults.Filesystem{faults.Ext4, faults.XFS, faults.RawBlock}
+func shuffled[T any](random *rand.Rand, items []T) []T {
+	items = slices.Clone(items)
+	random.Shuffle(len(items), func(i, j int) { items[i], items[j] = items[j], items[i] })
+	return items
+}
+
+// pick draws one of the items that fit, of which there must be one.
+func pick[T any](random *rand.Rand, items []T, fits func(T) bool) T {
+	items = shuffled(random, items)
+	return items[slices.IndexFunc(items, fits)]
+}
 
 // stamp is the content of a volume's nth write.
 func stamp(v *drivertest.Volume, n int) []byte {

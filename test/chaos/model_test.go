@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/faultcsi/faultcsi/internal/testing/drivertest"
+	"github.com/faultcsi/faultcsi/internal/testing/workload"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
@@ -34,7 +35,7 @@ type modelRule struct {
 
 // model is what one volume should be.
 type model struct {
-	*drivertest.Volume
+	*workload.Workload
 	level level
 	// stamp is the last write, or zero.
 	stamp int
@@ -68,7 +69,7 @@ func (m *model) work(rpc faults.RPC) (ok bool) {
 	}
 	m.restages = m.restages && m.level == attached && rpc != faults.NodeUnstageVolume
 	if m.level == absent {
-		*m = model{Volume: m.Volume}
+		*m = model{Workload: m.Workload}
 	}
 	return true
 }
@@ -167,21 +168,43 @@ func (m *model) step(t *testing.T, random *rand.Rand, n int) string {
 	return string(rpc)
 }
 
+// try takes the volume, whatever its past, through a fault of the catalogue. The
+// workload requires the fault's symptom, and leaves the volume healed and published.
+func (m *model) try(rule workload.Rule) {
+	if m.level > absent {
+		m.SetRules(faults.None)
+	}
+	m.Try(rule)
+	m.StopPod()
+	if rule.NeedsNewVolume() {
+		m.stamp = 0
+	}
+	*m = model{Workload: m.Workload, level: published, stamp: m.stamp}
+}
+
 func TestAgainstAModel(t *testing.T) {
-	d := drivertest.Start(t)
+	node := workload.StartNode(t)
 	random := rand.New(rand.NewPCG(*seed, 0))
 	var models []*model
-	for _, kind := range kinds {
-		models = append(models, &model{Volume: d.Volume("v-"+string(kind), kind)})
+	for _, filesystem := range []faults.Filesystem{faults.Ext4, faults.XFS, faults.RawBlock} {
+		kind := workload.Kind{Shape: faults.Shape{Filesystem: filesystem}}
+		models = append(models, &model{Workload: node.Workload(t, kind.String(), kind)})
 	}
+	// The default number of steps goes through the whole catalogue.
+	catalogue := shuffled(random, faults.All())
+	stepsPerFault := max(1, defaultSteps/len(catalogue))
 	for n := 1; n <= *steps; n++ {
 		var did string
-		switch random.IntN(40) {
-		case 0:
-			d.Restart()
+		switch choice := random.IntN(40); {
+		case n%stepsPerFault == 0:
+			rule := workload.UsualRule(catalogue[n/stepsPerFault%len(catalogue)], workload.InMutable, fmt.Sprint("id=", n))
+			pick(random, models, func(m *model) bool { return rule.CanFire(m.Kind) }).try(rule)
+			did = rule.String()
+		case choice == 0:
+			node.Restart()
 			did = "restart"
-		case 1:
-			d.Reboot()
+		case choice == 1:
+			node.Reboot()
 			did = "reboot"
 			for _, m := range models {
 				m.restages = m.restages || m.level >= staged && m.Capability.GetBlock() == nil
@@ -201,5 +224,5 @@ func TestAgainstAModel(t *testing.T) {
 			m.SetRules(faults.None).Down()
 		}
 	}
-	d.WantNothingLeft()
+	node.Finish()
 }

@@ -44,9 +44,9 @@ func BenchmarkDataPath(b *testing.B) {
 		{"example", mountExample(b, "setpriv", "--bounding-set=-sys_admin", example)},
 		{"example-passthrough", mountExample(b, example)},
 	}
-	for _, workload := range workloads(b) {
-		b.Run(workload.name, func(b *testing.B) {
-			results := takeTurns(len(contenders), func(i int) float64 { return workload.measure(b, contenders[i].dir) })
+	for _, job := range jobs(b) {
+		b.Run(job.name, func(b *testing.B) {
+			results := takeTurns(len(contenders), func(i int) float64 { return job.measure(b, contenders[i].dir) })
 			b.ReportMetric(0, "ns/op")
 			for i, c := range contenders {
 				b.ReportMetric(median(results[i]), c.name+"/s")
@@ -76,9 +76,9 @@ func BenchmarkSeldomRules(b *testing.B) {
 		{"64-rules", strings.Join(many, "; ")},
 	}
 	v := benchVolume(b, drivertest.Start(b), layeredExt4)
-	for _, workload := range workloads(b) {
-		b.Run(workload.name, func(b *testing.B) {
-			measure := func(rules string) float64 { return workload.measure(b, v.SetRules(rules).Target) }
+	for _, job := range jobs(b) {
+		b.Run(job.name, func(b *testing.B) {
+			measure := func(rules string) float64 { return job.measure(b, v.SetRules(rules).Target) }
 			var idle []float64
 			shares := takeTurns(len(sets), func(i int) float64 {
 				if len(idle) == 0 {
@@ -109,24 +109,24 @@ func takeTurns(contenders int, measure func(contender int) float64) [][]float64 
 	return results
 }
 
-// workload runs in a directory that holds the file of makeData, and returns operations a second.
-type workload struct {
+// job runs in a directory that holds the file of makeData, and returns operations a second.
+type job struct {
 	name string
 	run  func(b *testing.B, dir string) float64
 }
 
-func (w workload) measure(b *testing.B, dir string) float64 {
+func (w job) measure(b *testing.B, dir string) float64 {
 	b.Helper()
 	speed := w.run(b, dir)
 	output(b, inDirectory(dir, "sync data")) // The next turn must not pay for these writes.
 	return speed
 }
 
-func workloads(b *testing.B) []workload {
+func jobs(b *testing.B) []job {
 	b.Helper()
 	dir := testenv.Dir(b)
 	output(b, inDirectory(dir, `for d in $(seq 20); do mkdir -p tree/$d; head -c 400K /dev/urandom | split -b 4K - tree/$d/; done; tar cf tree.tar tree`))
-	return []workload{
+	return []job{
 		{"write-1M", fio("--rw=write --bs=1M --end_fsync=1")},
 		{"read-1M", fio("--rw=read --bs=1M")},
 		{"read-4k", fio("--rw=read --bs=4k")},

@@ -9,80 +9,77 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/faultcsi/faultcsi/internal/testing/testenv"
+	"github.com/faultcsi/faultcsi/internal/testing/workload"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
-var victimRules = map[string]string{
-	"corrupt-file":     "corrupt-file path=busy",
-	"slow-io":          "slow-io time=1h",
-	"wrong-attributes": "wrong-attributes size=0",
-}
-
-// Each wait for a killed process is the check that it can die.
 func TestKillingTheDriverUnderEachFault(t *testing.T) {
 	for _, fault := range faults.All() {
-		if fault.Section != faults.RunningPod && fault.Section != faults.FileLayer {
-			continue
-		}
-		rule, ok := victimRules[fault.Name]
-		if !ok {
-			rule = fault.Name
-		}
-		var setups []setup
-		for _, s := range append(filesystems, block) {
-			fits := fault.Needs.Check(faults.Shape{Filesystem: s.filesystem}) == nil
-			if fits && (s.layered || fault.Section == faults.RunningPod) {
-				setups = append(setups, s)
+		for _, kind := range workload.Kinds {
+			rule := workload.RuleFor(fault, workload.InMutable)
+			if fault.Call != nil || kind.Inline || !rule.CanFire(kind) || fault.Needs.FileLayer && !kind.Layered {
+				continue
 			}
+			t.Run(fault.Name+"/"+kind.String(), func(t *testing.T) {
+				t.Parallel()
+				node := workload.StartNode(t)
+				w := node.Workload(t, "app", kind)
+				w.BeforeHealing = w.KillDriver
+				w.Try(rule)
+				w.Remove()
+				node.Finish()
+			})
 		}
-		t.Run(fault.Name, func(t *testing.T) { on(t, setups, func(t *testing.T, p *pod) { killUnder(t, p, rule) }) })
 	}
 }
 
-func killUnder(t *testing.T, p *pod, rule string) {
-	t.Helper()
-	must(t, p.write("busy", witness))
-	var busy *os.File
-	if rule == "read-only" && readOnlyWaitsForWriters() {
-		busy = p.openToRead("busy")
-	} else {
-		busy = p.open("busy", 0)
-	}
-	ctx, stop := context.WithCancel(t.Context())
-	var application sync.WaitGroup
-	defer application.Wait()
-	defer stop()
-	p.SetRules(rule)
-	application.Go(func() {
-		for page := make([]byte, pageSize); ctx.Err() == nil; {
-			_, _ = busy.WriteAt(witness[:pageSize], 0)
-			_, _ = busy.ReadAt(page, 0)
-			_, _ = busy.Stat()
-			_ = busy.Sync()
+func TestKillingTheDriverDisturbsNoPodAndLosesNoCount(t *testing.T) {
+	on(t, filesystems, func(t *testing.T, p *pod) {
+		busy, struck := p.open("busy", 0), p.open("struck", 0)
+		p.SetRules("io-error op=write path=struck")
+		var rounds, refusals atomic.Int64
+		ctx, stop := context.WithCancel(t.Context())
+		var application sync.WaitGroup
+		defer application.Wait()
+		defer stop()
+		application.Go(func() {
+			for page := make([]byte, pageSize); ctx.Err() == nil; rounds.Add(1) {
+				if err := errors.Join(errorOf(busy.WriteAt(page, 0)), errorOf(busy.ReadAt(page, 0)), busy.Sync()); err != nil {
+					t.Errorf("the pod noticed: %v", err)
+					stop()
+				}
+				if errorOf(struck.WriteAt(page, 0)) != nil {
+					refusals.Add(1)
+				}
+			}
+		})
+		awaitProgress := func() {
+			goal := rounds.Load() + 3
+			testenv.Eventually(t, "the pod goes on", func() bool { return rounds.Load() > goal || ctx.Err() != nil })
 		}
+		for range 3 {
+			awaitProgress()
+			p.Driver.Kill()
+			awaitProgress()
+			p.Driver.Restart()
+		}
+		stop()
+		application.Wait()
+
+		if p.layered {
+			equal(t, "writes that the rule failed", refusals.Load(), rounds.Load())
+		}
+		status := p.Status()
+		equal(t, "the count", status.Rules[0].Fired, refusals.Load())
+		equal(t, "what the volume awaits", status.State, "")
+		p.wantWorking()
 	})
-	p.awaitFired(1)
-
-	p.Driver.Kill()
-	stop()
-	application.Wait()
-	if p.layered && rule != "stale-mount" && errors.Is(busy.Sync(), unix.ENOTCONN) {
-		t.Error("the layer died with the driver")
-	}
-
-	p.Driver.Restart()
-	if status := p.Status().Rules[0]; status.Fired == 0 {
-		t.Errorf("the count was lost: %+v", status)
-	}
-	p.SetRules("none")
-	p.replace()
-	p.wantWorking()
-	equal(t, "rules in the status", len(p.Status().Rules), 0)
 }
 
 // ext4 tries for ever, deaf to signals, to truncate a file whose extent tree lies
