@@ -6,7 +6,6 @@ import (
 	"os"
 	"sync"
 	"time"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -31,7 +30,7 @@ func pause(image *os.File) (resume func() error, err error) {
 	}
 	page, faults, err := absentPage()
 	if err != nil {
-		return nil, fmt.Errorf("copying a volume in use needs the kernel's userfaultfd: %w", err)
+		return nil, err
 	}
 	finished := make(chan error, 1)
 	thread.Go(func() {
@@ -55,8 +54,7 @@ func pause(image *os.File) (resume func() error, err error) {
 		}
 		return errors.Join(err, unix.Munmap(page))
 	})
-	var message [32]byte
-	if _, err := faults.Read(message[:]); err != nil {
+	if err := awaitReadable(faults); err != nil {
 		return nil, errors.Join(release(), err)
 	}
 	timer := time.AfterFunc(longestPause, func() { _ = release() })
@@ -68,22 +66,18 @@ func pause(image *os.File) (resume func() error, err error) {
 	}, nil
 }
 
-// absentPage returns a page whose first use blocks, and is announced on the file.
-func absentPage() ([]byte, *os.File, error) {
-	const api, handshake, register, missing = 0xaa, 0xc018aa3f, 0xc020aa00, 1
-	fd, _, errno := unix.Syscall(unix.SYS_USERFAULTFD, unix.O_CLOEXEC|unix.O_NONBLOCK, 0, 0)
-	if errno != 0 {
-		return nil, nil, errno
-	}
-	page, err := unix.Mmap(-1, 0, os.Getpagesize(), unix.PROT_READ, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+// awaitReadable leaves what there is to read where it is.
+func awaitReadable(file *os.File) error {
+	conn, err := file.SyscallConn()
 	if err != nil {
-		return nil, nil, errors.Join(err, unix.Close(int(fd)))
+		return err
 	}
-	if err = ioctl(int(fd), handshake, unsafe.Pointer(&[3]uint64{api})); err == nil {
-		err = ioctl(int(fd), register, unsafe.Pointer(&[4]uint64{uint64(uintptr(unsafe.Pointer(&page[0]))), uint64(len(page)), missing}))
-	}
-	if err != nil {
-		return nil, nil, errors.Join(err, unix.Munmap(page), unix.Close(int(fd)))
-	}
-	return page, os.NewFile(fd, "userfaultfd"), nil
+	return conn.Read(func(fd uintptr) bool {
+		for {
+			ready, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
+			if !errors.Is(err, unix.EINTR) {
+				return ready > 0
+			}
+		}
+	})
 }
