@@ -68,7 +68,7 @@ func Find(paths []string) (map[string][]*Device, error) {
 		if err != nil {
 			return err
 		}
-		if id, err := identify(path); err != nil || id != device.backing {
+		if id, err := identify(path); err != nil || !id.is(device.backing) {
 			return device.Close()
 		}
 		found[path] = append(found[path], device)

@@ -39,15 +39,29 @@ type Device struct {
 }
 
 // fileID identifies a file whatever its path.
-type fileID struct{ Device, Inode uint64 }
+type fileID struct {
+	Device, Inode uint64
+	// Tag is the file's inode number and time of birth, or empty if that is not known.
+	// It is left in the device's name for the file, since the device number that
+	// overlayfs gives a file changes when it is mounted again.
+	Tag string
+}
+
+func (id fileID) is(other fileID) bool {
+	return id.Inode == other.Inode && (id.Device == other.Device || id.Tag != "" && id.Tag == other.Tag)
+}
 
 // identify returns the identity of the file at a path.
 func identify(path string) (fileID, error) {
-	var stat unix.Stat_t
-	if err := unix.Stat(path, &stat); err != nil {
+	var stat unix.Statx_t
+	if err := unix.Statx(unix.AT_FDCWD, path, 0, unix.STATX_INO|unix.STATX_BTIME, &stat); err != nil {
 		return fileID{}, &os.PathError{Op: "stat", Path: path, Err: err}
 	}
-	return fileID{stat.Dev, stat.Ino}, nil
+	id := fileID{Device: unix.Mkdev(stat.Dev_major, stat.Dev_minor), Inode: stat.Ino}
+	if stat.Mask&unix.STATX_BTIME != 0 {
+		id.Tag = fmt.Sprintf("inode %d of %d.%09d", stat.Ino, stat.Btime.Sec, stat.Btime.Nsec)
+	}
+	return id, nil
 }
 
 // Available says why this machine or container cannot make loop devices.
@@ -81,6 +95,11 @@ func Attach(path string, readOnly bool) (*Device, error) {
 	}
 	defer backing.Close()
 	config := unix.LoopConfig{Fd: uint32(backing.Fd()), Info: unix.LoopInfo64{Flags: flags}}
+	id, err := identify(path)
+	if err != nil {
+		return nil, err
+	}
+	copy(config.Info.File_name[:], id.Tag)
 
 	var device *Device
 	poll.Within(poll.Briefly, func() bool {
@@ -129,7 +148,7 @@ func open(number int) (*Device, error) {
 		return nil, fmt.Errorf("%w: %w", errNoStatus, os.NewSyscallError("LOOP_GET_STATUS64", err))
 	}
 	return &Device{
-		file: file, number: number, backing: fileID{info.Device, info.Inode},
+		file: file, number: number, backing: fileID{info.Device, info.Inode, unix.ByteSliceToString(info.File_name[:])},
 		ReadOnly: info.Flags&unix.LO_FLAGS_READ_ONLY != 0,
 	}, nil
 }
