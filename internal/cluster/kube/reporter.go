@@ -160,12 +160,12 @@ func (r *reporter) write(ctx context.Context, id reportKey, report engine.Report
 	if err != nil {
 		return true, err
 	}
-	old := bearer.GetAnnotations()[faults.StatusKey]
-	if old == string(text) || !wantsStatus(bearer, status) {
+	changes := changesTo(bearer, string(text), status.Summary())
+	if len(changes) == 0 || !wantsStatus(bearer, status) {
 		return false, nil
 	}
-	written, _ := faults.ParseStatus(old) // No status, or a spoilt one, is as good as empty.
-	switch err := r.patch(ctx, kind, bearer, string(text)); {
+	written, _ := faults.ParseStatus(bearer.GetAnnotations()[faults.StatusKey]) // None, or a spoilt one, is as good as empty.
+	switch err := r.patch(ctx, kind, bearer, changes); {
 	case apierrors.IsInvalid(err) || apierrors.IsRequestEntityTooLargeError(err):
 		// Trying again cannot help until the object changes, and the engine asks then.
 		r.events.Eventf(bearer, corev1.EventTypeWarning, "StatusNotWritten", "Cannot write %s: %v", faults.StatusKey, err)
@@ -189,11 +189,35 @@ func wantsStatus(bearer object, status faults.Status) bool {
 	return hasStatus || asked || !inherited || len(status.Rules) > 0 || status.Error != "" || status.State != ""
 }
 
-func (r *reporter) patch(ctx context.Context, kind resource, bearer object, status string) error {
-	// The UID keeps the patch off a new object of the same name.
-	patch, err := json.Marshal(map[string]metav1.ObjectMeta{
-		"metadata": {UID: bearer.GetUID(), Annotations: map[string]string{faults.StatusKey: status}},
-	})
+// changesTo returns what it takes to give an object a status and its summary. A nil
+// value removes an annotation.
+func changesTo(bearer object, status string, wanted map[string]string) map[string]*string {
+	present := bearer.GetAnnotations()
+	wanted[faults.StatusKey] = status
+	changes := map[string]*string{}
+	for key := range present {
+		if _, stays := wanted[key]; faults.IsSummaryKey(key) && !stays {
+			changes[key] = nil
+		}
+	}
+	// All are written if any differs, since the cached object may be behind the last write.
+	differs := len(changes) > 0
+	for key, value := range wanted {
+		changes[key], differs = &value, differs || present[key] != value
+	}
+	if !differs {
+		return nil
+	}
+	return changes
+}
+
+func (r *reporter) patch(ctx context.Context, kind resource, bearer object, annotations map[string]*string) error {
+	type metadata struct {
+		// The UID keeps the patch off a new object of the same name.
+		UID         types.UID          `json:"uid"`
+		Annotations map[string]*string `json:"annotations"`
+	}
+	patch, err := json.Marshal(map[string]metadata{"metadata": {bearer.GetUID(), annotations}})
 	if err != nil {
 		return err
 	}
