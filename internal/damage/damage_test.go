@@ -36,7 +36,7 @@ func staged(t *testing.T) (v *volume, root string) {
 	stored, err := store.Create(t.Context(), storage.Spec{Name: "v", Size: storage.SizeRange{Least: 32 << 20}})
 	must(t, err)
 	root = filepath.Join(dir, "staging")
-	must(t, stored.Attach(false))
+	must(t, stored.Attach(storage.Access{}, false))
 	must(t, stored.Stage(t.Context(), root, storage.Access{}))
 	t.Cleanup(func() { must(t, errors.Join(stored.Unstage(root), stored.Detach())) })
 	return newVolume(stored), root

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/protobuf/proto"
@@ -90,7 +91,24 @@ func (n *Node) addStatus(described *csi.Volume) error {
 	if err != nil {
 		return err
 	}
+	const mapLimit = 4 << 10 // The CSI spec's, for keys and values together.
 	text, err := json.Marshal(status)
+	for err == nil && len(faults.StatusKey)+len(text) > mapLimit {
+		shorten(&status)
+		text, err = json.Marshal(status)
+	}
 	described.VolumeContext = map[string]string{faults.StatusKey: string(text)}
 	return err
+}
+
+// shorten leaves out all prose the first time, and one more rule each time after that.
+func shorten(status *faults.Status) {
+	if status.Shortened {
+		status.Rules = status.Rules[:len(status.Rules)-1]
+		return
+	}
+	status.Shortened, status.Text, status.Revisions, status.Error = true, "", nil, fmt.Sprintf("%.256s", status.Error)
+	for i := range status.Rules {
+		status.Rules[i].Rule, status.Rules[i].Reason = "", ""
+	}
 }

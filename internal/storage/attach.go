@@ -10,11 +10,14 @@ import (
 
 // Attach gives the volume a device on this node. Every target of a read-only
 // attachment is read-only.
-func (v *Volume) Attach(readOnly bool) error {
+func (v *Volume) Attach(access Access, readOnly bool) error {
 	state := v.State()
 	if state.Attached {
 		if state.AttachedReadOnly != readOnly {
 			return failf(ErrConflict, "volume %s is already attached with readonly=%t", v.id, state.AttachedReadOnly)
+		}
+		if state.AttachedAs.differs(access.kind()) || state.CheckAccess(access) != nil {
+			return failf(ErrConflict, "volume %s is already attached for another access type or filesystem", v.id)
 		}
 		_, err := v.needDevice()
 		return err
@@ -29,7 +32,9 @@ func (v *Volume) Attach(readOnly bool) error {
 	if _, err := v.needDevice(); err != nil {
 		return err
 	}
-	err := v.update(journal.SurvivesPowerLoss, func(s *State) { s.Attached, s.AttachedReadOnly = true, readOnly })
+	err := v.update(journal.SurvivesPowerLoss, func(s *State) {
+		s.Attached, s.AttachedReadOnly, s.AttachedAs = true, readOnly, access.kind()
+	})
 	if err != nil {
 		return errors.Join(err, v.releaseDevice())
 	}
@@ -80,7 +85,7 @@ func (v *Volume) Detach() error {
 		return err
 	}
 	return v.forget(journal.SurvivesPowerLoss, func(s *State) {
-		s.Attached, s.AttachedReadOnly, s.Staging, s.MountOptions = false, false, "", nil
+		s.Attached, s.AttachedReadOnly, s.AttachedAs, s.Staging, s.MountOptions = false, false, "", "", nil
 	})
 }
 

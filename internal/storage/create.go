@@ -24,6 +24,8 @@ type Spec struct {
 	Size   SizeRange
 	Access Access
 	Source Source
+	// Parameters stands for whatever else the caller has asked for.
+	Parameters Digest
 }
 
 // Create makes a volume, or returns the one of that name if it fits the spec.
@@ -36,8 +38,8 @@ func (s *Store) Create(ctx context.Context, spec Spec) (*Volume, error) {
 	}
 	if state := v.State(); state.Created {
 		if !spec.Size.holds(state.Size) || spec.Source != state.Source || spec.Access.Block != state.Block ||
-			state.CheckAccess(spec.Access) != nil {
-			return nil, failf(ErrConflict, "volume %q exists with another size, source or access type", spec.Name)
+			state.CheckAccess(spec.Access) != nil || state.Parameters.differs(spec.Parameters) {
+			return nil, failf(ErrConflict, "volume %q exists with another size, source, access type or parameters", spec.Name)
 		}
 		return v, nil
 	}
@@ -65,6 +67,7 @@ func (s *Store) Create(ctx context.Context, spec Spec) (*Volume, error) {
 	return v, writeImage(v.imagePath(), content.imageSize(), fill, func(publish func() error) error {
 		return v.updateThen(journal.SurvivesPowerLoss, func(s *State) {
 			s.Created, s.Content, s.Source, s.Block, s.SourceRules = true, content, spec.Source, spec.Access.Block, from.rules
+			s.Parameters = spec.Parameters
 		}, publish)
 	})
 }

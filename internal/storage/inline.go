@@ -15,7 +15,7 @@ func (s *Store) PublishInline(ctx context.Context, spec Spec, target Target) err
 		return err
 	}
 	staging := v.mountPath(inlineMount)
-	if err = v.Attach(false); err == nil {
+	if err = v.Attach(spec.Access, false); err == nil {
 		err = v.Stage(ctx, staging, spec.Access)
 	}
 	if err == nil {

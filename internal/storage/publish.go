@@ -18,6 +18,7 @@ import (
 func (v *Volume) Publish(ctx context.Context, staging string, target Target, access Access) error {
 	state := v.State()
 	target.ReadOnly = target.ReadOnly || state.AttachedReadOnly || slices.Contains(access.MountOptions, "ro")
+	target.Options = DigestOf(access.MountOptions...)
 	others := 0
 	for _, existing := range state.Targets {
 		switch {
@@ -28,12 +29,18 @@ func (v *Volume) Publish(ctx context.Context, staging string, target Target, acc
 		case !mountpoint.IsMounted(target.Path):
 		case existing.ReadOnly != target.ReadOnly:
 			return failf(ErrConflict, "volume %s is already published at %s with readonly=%t", v.id, target.Path, existing.ReadOnly)
+		case existing.Options.differs(target.Options) || existing.Exclusive != target.Exclusive ||
+			state.Block != access.Block || state.CheckAccess(access) != nil:
+			return failf(ErrConflict, "volume %s is already published at %s in another way", v.id, target.Path)
 		default:
 			return nil
 		}
 	}
 	if state.Staging != staging || state.Block != access.Block {
 		return failf(ErrWrongState, "volume %s is not staged at %s", v.id, staging)
+	}
+	if mismatch := state.CheckAccess(access); mismatch != nil {
+		return failf(ErrWrongState, "%s", mismatch)
 	}
 	if mountpoint.IsMounted(target.Path) {
 		return failf(ErrWrongState, "something else is mounted at %s", target.Path)

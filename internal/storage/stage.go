@@ -28,14 +28,15 @@ func (v *Volume) Stage(ctx context.Context, path string, access Access) error {
 	if !state.Attached {
 		return failf(ErrWrongState, "failed to find device path for volume %s: no such device is attached to %s", v.id, v.store.Node)
 	}
-	if err := state.CheckAccess(access); err != nil {
-		return err
-	}
+	mismatch := state.CheckAccess(access)
 	if v.Staged() {
-		if state.Staging != path || state.Block != access.Block {
+		if state.Staging != path || state.Block != access.Block || mismatch != nil || DigestOf(state.MountOptions...) != DigestOf(access.MountOptions...) {
 			return failf(ErrConflict, "volume %s is already staged in another way, at %s", v.id, state.Staging)
 		}
 		return nil
+	}
+	if mismatch != nil {
+		return failf(ErrWrongState, "%s", mismatch)
 	}
 	if !access.Block && mountpoint.IsMounted(path) {
 		return failf(ErrWrongState, "something else is mounted at %s", path)

@@ -51,6 +51,8 @@ type Target struct {
 	ReadOnly bool   `json:"readOnly,omitempty"`
 	// Exclusive targets allow no other beside them.
 	Exclusive bool `json:"exclusive,omitempty"`
+	// Options are the mount options that Publish was given.
+	Options Digest `json:"options,omitempty"`
 }
 
 // State is all that is stored about a volume.
@@ -62,6 +64,8 @@ type State struct {
 	Source Source `json:"source,omitzero"`
 	// Block is set for a volume that is used as a raw device.
 	Block bool `json:"block,omitempty"`
+	// Parameters are those that the volume was created with.
+	Parameters Digest `json:"parameters,omitempty"`
 	// Epoch counts the volume's moves between nodes.
 	Epoch uint64 `json:"epoch,omitempty"`
 
@@ -69,6 +73,7 @@ type State struct {
 	// driver, and Reattach brings it back.
 	Attached         bool     `json:"attached,omitempty"`
 	AttachedReadOnly bool     `json:"attachedReadOnly,omitempty"`
+	AttachedAs       Digest   `json:"attachedAs,omitempty"`
 	Staging          string   `json:"staging,omitempty"`
 	MountOptions     []string `json:"mountOptions,omitempty"`
 	Targets          []Target `json:"targets,omitempty"`

@@ -60,7 +60,11 @@ func (d *Driver) ControllerPublishVolume(_ context.Context, r *csi.ControllerPub
 	if err := d.checkNode(r.GetNodeId()); err != nil {
 		return nil, err
 	}
-	return &csi.ControllerPublishVolumeResponse{}, v.Attach(r.GetReadonly())
+	access, err := accessOf(r.GetVolumeCapability())
+	if err != nil {
+		return nil, err
+	}
+	return &csi.ControllerPublishVolumeResponse{}, v.Attach(access, r.GetReadonly())
 }
 
 func (d *Driver) checkNode(id string) error {

@@ -56,7 +56,7 @@ func Check(request proto.Message) error {
 	case *csi.NodePublishVolumeRequest:
 		_, err = publishSpec(r)
 	case *csi.NodeStageVolumeRequest:
-		_, err = accessOf(r.GetVolumeCapability())
+		_, err = accessOnNode(r.GetVolumeCapability())
 	case *csi.ControllerPublishVolumeRequest:
 		_, err = accessOf(r.GetVolumeCapability())
 	case *csi.CreateSnapshotRequest:
@@ -91,6 +91,17 @@ func accessOf(capability *csi.VolumeCapability) (access storage.Access, err erro
 	return access, err
 }
 
+// accessOnNode is accessOf for stage and publish. For those the CSI spec gives another
+// code to a capability that is complete, but more than the volume can do.
+func accessOnNode(capability *csi.VolumeCapability) (storage.Access, error) {
+	access, err := accessOf(capability)
+	complete := capability.GetAccessType() != nil && capability.GetAccessMode().GetMode() != csi.VolumeCapability_AccessMode_UNKNOWN
+	if err != nil && complete {
+		err = status.Error(codes.FailedPrecondition, status.Convert(err).Message())
+	}
+	return access, err
+}
+
 // sharedAccess returns the one way of using a volume that meets every capability.
 func sharedAccess(capabilities []*csi.VolumeCapability) (shared storage.Access, err error) {
 	for i, capability := range capabilities {
@@ -114,7 +125,7 @@ func volumeSpec(r *csi.CreateVolumeRequest) (spec storage.Spec, err error) {
 	if strings.HasPrefix(r.GetName(), storage.InlineName("")) {
 		return spec, invalid("names that start with %q are kept for inline volumes", storage.InlineName(""))
 	}
-	spec = storage.Spec{Name: r.GetName(), Size: sizeRange(r.GetCapacityRange())}
+	spec = storage.Spec{Name: r.GetName(), Size: sizeRange(r.GetCapacityRange()), Parameters: digestOf(r.GetParameters())}
 	switch source := r.GetVolumeContentSource(); {
 	case source.GetSnapshot().GetSnapshotId() != "":
 		spec.Source.Snapshot = storage.SnapshotID(source.GetSnapshot().GetSnapshotId())
@@ -127,6 +138,18 @@ func volumeSpec(r *csi.CreateVolumeRequest) (spec storage.Spec, err error) {
 	return spec, err
 }
 
+// digestOf leaves out the parameters that Kubernetes adds, which describe the caller
+// and not the volume.
+func digestOf(class map[string]string) storage.Digest {
+	var settings []string
+	for key, value := range class {
+		if !strings.HasPrefix(key, names.ParameterPrefix) {
+			settings = append(settings, key+"="+value)
+		}
+	}
+	return storage.DigestOf(settings...)
+}
+
 // IsInline reports whether a publish is of a volume that is declared in a pod.
 func IsInline(r *csi.NodePublishVolumeRequest) bool {
 	return r.GetVolumeContext()[names.InlineKey] == "true"
@@ -135,7 +158,7 @@ func IsInline(r *csi.NodePublishVolumeRequest) bool {
 // publishSpec returns the access that a publish asks for and, for an inline
 // volume, the rest of what creating it needs.
 func publishSpec(r *csi.NodePublishVolumeRequest) (spec storage.Spec, err error) {
-	if spec.Access, err = accessOf(r.GetVolumeCapability()); err != nil {
+	if spec.Access, err = accessOnNode(r.GetVolumeCapability()); err != nil {
 		return spec, err
 	}
 	if !IsInline(r) {

@@ -39,6 +39,9 @@ type Status struct {
 	Rules []RuleStatus `json:"rules"`
 	// Revisions echoes the RevisionKey annotation of each source that has one.
 	Revisions map[Source]string `json:"revisions,omitempty"`
+	// Shortened says that text and reasons, and then the last rules, were left out to
+	// fit a CSI map. An annotation always has them all.
+	Shortened bool `json:"shortened,omitempty"`
 	// InUse is set while the volume is published to a pod.
 	InUse bool `json:"inUse,omitempty"`
 	// State is AwaitingRemount, with a Reason, when the volume itself needs a new
