@@ -1,5 +1,5 @@
 # Writes to one file block, as on a server that has stopped answering. Ctrl-C or
-# any other signal still ends the writer.
+# any other fatal signal still ends the writer.
 #
 #   kubectl apply -f hung-io.yaml
 #   kubectl wait --for=condition=Ready pod/app

@@ -23,7 +23,7 @@ func TestWithoutADriverNothingIsHeldOrTornButErrorsGoOn(t *testing.T) {
 	const rules = "io-error op=write path=failing; hung-io op=write path=held; torn-write path=torn"
 	r.set(rules)
 	writer := r.start("echo one > layer/held")
-	r.awaitHolding("hung-io 1", 1)
+	r.awaitHolding("hung-io 1")
 
 	r.killDriver()
 	must(t, writer.Wait())
@@ -35,7 +35,7 @@ func TestWithoutADriverNothingIsHeldOrTornButErrorsGoOn(t *testing.T) {
 	r.set(rules)
 	equal(t, "firings with no driver", r.Counts()["io-error 0"].Fired, 1)
 	writer = r.start("echo three >> layer/held")
-	r.awaitHolding("hung-io 1", 1)
+	r.awaitHolding("hung-io 1")
 	wantError(t, "the torn write", write(torn), unix.EIO)
 	equal(t, "power cuts", r.finishes.Load(), 1)
 	r.set("none")
@@ -52,7 +52,7 @@ func TestCountsOutliveTheProcessAndAreTakenUpByTheNext(t *testing.T) {
 	must(t, errors.Join(write(f), write(f)))
 	wantError(t, "the third write", write(f), unix.EIO)
 	syncer := r.start("sync layer/f")
-	r.awaitHolding("hung-io 1", 1)
+	r.awaitHolding("hung-io 1")
 
 	must(t, unix.Kill(r.pid(), unix.SIGKILL))
 	equal(t, "the held caller failed", syncer.Wait() != nil, true)
@@ -88,7 +88,7 @@ func TestAStoppedProcessHangsNoCall(t *testing.T) {
 			r := newRig(t)
 			r.set("hung-io op=write")
 			writer := r.start("echo > layer/f")
-			r.awaitHolding("hung-io 0", 1)
+			r.awaitHolding("hung-io 0")
 			must(t, unix.Kill(r.pid(), unix.SIGSTOP))
 			testenv.Eventually(t, "SetRules gives up", func() bool {
 				ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
@@ -146,7 +146,7 @@ func TestTheProcessEndsWithItsConnectionWhateverItHolds(t *testing.T) {
 	r.set("hung-io op=write")
 	failed := make(chan error)
 	go func() { failed <- write(f) }()
-	r.awaitHolding("hung-io 0", 1)
+	r.awaitHolding("hung-io 0")
 	wantError(t, "a forced unmount", unix.Unmount(r.root, unix.MNT_FORCE), unix.EBUSY)
 	wantError(t, "write", <-failed, unix.ECONNABORTED)
 	testenv.Eventually(t, "the process ends", r.Lost)

@@ -91,9 +91,9 @@ func (r *rig) rules(text string) (rules []Rule) {
 
 func (r *rig) set(text string) { r.t.Helper(); must(r.t, r.SetRules(r.t.Context(), r.rules(text))) }
 
-func (r *rig) awaitHolding(key string, operations int) {
+func (r *rig) awaitHolding(key string) {
 	r.t.Helper()
-	testenv.Eventually(r.t, key+" holds "+strconv.Itoa(operations), func() bool { return r.Counts()[key].Holding == operations })
+	testenv.Eventually(r.t, key+" holds an operation", func() bool { return r.Counts()[key].Holding == 1 })
 }
 
 // pid returns the ID of the layer's process.

@@ -133,7 +133,7 @@ func (p *pod) interrupt(cmd *exec.Cmd, signal syscall.Signal) {
 	p.t.Helper()
 	must(p.t, cmd.Process.Signal(signal))
 	testenv.Eventually(p.t, "the caller has heard "+signal.String(), func() bool {
-		return strings.Contains("DTZ", procField[string](p.t, cmd.Process.Pid, "status", "State"))
+		return strings.ContainsAny(procField[string](p.t, cmd.Process.Pid, "status", "State"), "DTZ")
 	})
 }
 
