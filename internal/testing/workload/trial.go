@@ -46,8 +46,7 @@ func (w *Workload) Try(rules ...Rule) {
 
 // begin sets the rules, and plans the calls that will provoke them.
 func (w *Workload) begin(rules []Rule) {
-	newVolume := slices.ContainsFunc(rules, Rule.NeedsNewVolume)
-	if newVolume {
+	if slices.ContainsFunc(rules, Rule.NeedsNewVolume) {
 		w.Remove()
 		w.calls = w.setUp()
 		if !w.Kind.Inline {
@@ -76,9 +75,7 @@ func (w *Workload) begin(rules []Rule) {
 			})
 		}
 	}
-	if depth := w.provocation().depth; !newVolume || depth == newMount {
-		w.calls = append(w.calls, w.replacePod(depth)...)
-	}
+	w.calls = append(w.calls, w.replacePod(w.provocation().depth)...)
 }
 
 // awaitDamage gives the faults that need no call the time to strike a running pod.
