@@ -20,16 +20,27 @@ func (v *volume) TurnReadOnly() error {
 	// After an error these kernels fail everything with EIO, reads too. The only way
 	// to detect that is to cause an error, which cannot be taken back.
 	if kernel.AtLeast(6, 6) && !kernel.AtLeast(6, 15) {
-		return remountReadOnly(root)
+		err = remountReadOnly(root)
+	} else {
+		trigger := filepath.Join("fs/ext4", filepath.Base(v.stored.Device()), "trigger_fs_error")
+		err = sysfs.Write(trigger, "bad block bitmap checksum")
 	}
-	trigger := filepath.Join("fs/ext4", filepath.Base(v.stored.Device()), "trigger_fs_error")
-	if err := sysfs.Write(trigger, "bad block bitmap checksum"); err != nil {
+	if err != nil {
 		return err
 	}
-	if !v.Failed() && !v.stored.State().MountedReadOnly() {
-		return errors.New("the volume's mount options tell ext4 to carry on after an error")
+	return checkReadOnly(root)
+}
+
+// checkReadOnly says why a write would get anything but EROFS. Removing an attribute
+// that is not there changes nothing, yet takes the path that every write takes.
+func checkReadOnly(root string) error {
+	switch err := unix.Removexattr(root, "trusted.absent"); {
+	case errors.Is(err, unix.EROFS):
+		return nil
+	case errors.Is(err, unix.EIO):
+		return errors.New("the filesystem has stopped, and can turn read-only only once it is mounted afresh")
 	}
-	return nil
+	return errors.New("the volume's mount options tell ext4 to carry on after an error")
 }
 
 // remountReadOnly changes the filesystem itself, and so every mount of it.

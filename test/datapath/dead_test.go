@@ -215,3 +215,17 @@ func TestReadOnlyNeedsNoWritableSys(t *testing.T) {
 		p.healByReplacement("read-only")
 	})
 }
+
+func TestReadOnlyDoesNotFireOnAFilesystemThatHasStopped(t *testing.T) {
+	on(t, []setup{ext4}, func(t *testing.T, p *pod) {
+		p.SetRules("power-loss").SetRules("power-loss; read-only")
+		wantErrno(t, "a new file", p.write("new", nil), unix.EIO)
+		rule := p.Status().Rules[1]
+		equal(t, "state", rule.State, faults.Pending)
+		equal(t, "firings", rule.Fired, 0)
+
+		p.replace()
+		p.AwaitState("read-only", faults.Active)
+		wantErrno(t, "the next pod", p.write("new", nil), unix.EROFS)
+	})
+}
