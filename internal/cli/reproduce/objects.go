@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -75,13 +74,27 @@ func (p *Player) reattach(ctx context.Context, step Step) error {
 }
 
 func (p *Player) needsSecondNode(ctx context.Context, _ Step) error {
-	nodes, err := p.box.Kube.StorageV1().CSINodes().List(ctx, metav1.ListOptions{})
-	if err == nil && !slices.ContainsFunc(nodes.Items, func(node storagev1.CSINode) bool {
-		return node.Name != p.node && names.HasDriver(&node)
-	}) {
-		return &UnsuitableError{Needs: "a second node that runs the driver"}
+	registered, err := p.box.Kube.StorageV1().CSINodes().List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return err
 	}
-	return err
+	for _, csiNode := range registered.Items {
+		if csiNode.Name == p.node || !names.HasDriver(&csiNode) {
+			continue
+		}
+		node, err := p.box.Kube.CoreV1().Nodes().Get(ctx, csiNode.Name, metav1.GetOptions{})
+		if err != nil || takesAnyPod(node) {
+			return err
+		}
+	}
+	return &UnsuitableError{Needs: "a second node that runs the driver, and has no taint that keeps pods off"}
+}
+
+// takesAnyPod is false for most control planes, which run the driver all the same.
+func takesAnyPod(node *corev1.Node) bool {
+	return !node.Spec.Unschedulable && !slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool {
+		return taint.Effect != corev1.TaintEffectPreferNoSchedule
+	})
 }
 
 func (p *Player) deleteClaim(ctx context.Context, _ Step) error {
