@@ -25,7 +25,17 @@ spec:
       terminationGracePeriodSeconds: 5
       nodeSelector:
         kubernetes.io/os: linux
+      # Tests stop workers. So the pod prefers the control plane, and leaves a dead node after 10 s, not the usual 5 minutes.
+      affinity:
+        nodeAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              preference:
+                matchExpressions:
+                  - {key: node-role.kubernetes.io/control-plane, operator: Exists}
       tolerations:
+        - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 10}
+        - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 10}
         - {key: CriticalAddonsOnly, operator: Exists}
         - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
       securityContext:

@@ -10,6 +10,10 @@ spec:
     matchLabels:
       app.kubernetes.io/name: faultcsi
       app.kubernetes.io/component: node
+  # All at once: one at a time, the pod of a node that is down would hold up the rest for ever.
+  updateStrategy:
+    rollingUpdate:
+      maxUnavailable: 100%
   template:
     metadata:
       labels:
@@ -26,6 +30,14 @@ spec:
       terminationGracePeriodSeconds: 10
       nodeSelector:
         kubernetes.io/os: linux
+      # These are not machines, and run no privileged pod.
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions:
+                  - {key: eks.amazonaws.com/compute-type, operator: NotIn, values: [fargate]}
+                  - {key: type, operator: NotIn, values: [virtual-kubelet]}
       tolerations:
         - operator: Exists
       containers:
