@@ -29,7 +29,7 @@ func (s *Store) checkPause() error {
 			return err
 		}
 		defer os.RemoveAll(dir)
-		if check.works, err = pauseWorks(dir); err != nil {
+		if check.works, err = PauseWorks(dir); err != nil {
 			return err
 		}
 		check.known = true
@@ -41,7 +41,8 @@ func (s *Store) checkPause() error {
 	return nil
 }
 
-func pauseWorks(dir string) (works bool, err error) {
+// PauseWorks tries out, in an empty directory, whether its filesystem can hold back the writes to an image.
+func PauseWorks(dir string) (works bool, err error) {
 	// The image is open twice, as it is by a copy and by the loop device. The
 	// control is a file that is not paused.
 	var files [3]*os.File
