@@ -94,11 +94,11 @@ update:
 	go mod tidy
 	go -C test mod tidy
 
-# With several architectures, each image's tag ends in its own. Older buildah and podman do not set the two platforms.
+# With several architectures, each image's tag ends in its own. Older builders set neither of the last two arguments.
 image:
 	for arch in $(ARCHS); do \
 		$(BUILDER) build --platform linux/$$arch --build-arg VERSION='$(VERSION)' $(IMAGEFLAGS) \
-			--build-arg BUILDPLATFORM=linux/$$(go env GOHOSTARCH) --build-arg TARGETPLATFORM=linux/$$arch \
+			--build-arg BUILDPLATFORM=linux/$$(go env GOHOSTARCH) --build-arg TARGETARCH=$$arch \
 			--tag '$(IMAGE)'$(if $(word 2,$(ARCHS)),-$$arch) . || exit; \
 	done
 

@@ -11,10 +11,14 @@ for os in linux darwin; do
 		echo "dist/$name.tar.gz"
 		CGO_ENABLED=0 GOOS=$os GOARCH=$arch go build -trimpath -ldflags "$ldflags" -o "dist/$name/faultcsi" ./cmd/faultcsi
 		ln -s faultcsi "dist/$name/kubectl-faultcsi"
+		if [ $os = darwin ]; then
+			# With this beside it, `faultcsi install` has nothing to compile.
+			cp "dist/faultcsi_${version}_linux_$arch/faultcsi" "dist/$name/faultcsi-linux-$arch"
+		fi
 		cp README.md "dist/$name"
 		tar -C dist --owner=0 --group=0 -czf "dist/$name.tar.gz" "$name"
-		rm -r "dist/$name"
 	done
 done
 cd dist
+rm -r -- */
 sha256sum -- *.tar.gz >SHA256SUMS

@@ -5,6 +5,7 @@ package names
 import (
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 
 	"github.com/faultcsi/faultcsi/pkg/faults"
@@ -46,6 +47,13 @@ const VolumePrefix = "pvc-"
 // HasDriver reports whether a node's kubelet has registered the driver.
 func HasDriver(node *storagev1.CSINode) bool {
 	return slices.ContainsFunc(node.Spec.Drivers, func(d storagev1.CSINodeDriver) bool { return d.Name == faults.DriverName })
+}
+
+// IsReady reports whether a node's kubelet is up, and can start pods.
+func IsReady(node *corev1.Node) bool {
+	return slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
+	})
 }
 
 // Version is the release that this program was built from, and the tag of the
