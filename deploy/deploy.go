@@ -1,11 +1,11 @@
-// Package deploy embeds the Kubernetes manifests, so that `faultcsi install`
-// and `kubectl apply -k` create the same objects.
+// Package deploy embeds the Kubernetes manifests, so that `faultcsi install` and `kubectl apply -k`
+// create the same objects. The Helm chart's templates are generated from them.
 package deploy
 
 import "embed"
 
-// Files holds the kustomize base in kubernetes/ and, in snapshots/, the
-// classes that need the snapshot CRDs.
+// Files holds the kustomize base in kubernetes/, the classes that need the
+// snapshot CRDs in snapshots/, and the optional snapshot-controller/.
 //
-//go:embed kubernetes/*.yaml snapshots/*.yaml
+//go:embed kubernetes/*.yaml snapshots/*.yaml snapshot-controller/*.yaml
 var Files embed.FS

@@ -3,16 +3,27 @@ package main
 import (
 	"github.com/spf13/cobra"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
-
-	"github.com/faultcsi/faultcsi/internal/cli/install"
 )
 
 func newUninstallCommand(kube *genericclioptions.ConfigFlags) *cobra.Command {
-	return withInstaller(&cobra.Command{
+	cmd := &cobra.Command{
 		Use:   "uninstall",
 		Short: "Remove the driver from the cluster",
-		Long: `Uninstall deletes everything that install made, and waits until it has gone.
+		Long: `Uninstall deletes everything that install made, and waits until it has gone. It puts
+back the classes that install replaced, and the cluster's default class.
 It refuses while volumes or snapshots of the driver exist, and lists them.
 It also removes the rules on Nodes.`,
-	}, kube, (*install.Installer).Uninstall)
+		Args: cobra.NoArgs,
+	}
+	bounded := addTimeoutFlag(cmd, installTimeout)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		installer, err := newInstaller(cmd, kube)
+		if err != nil {
+			return err
+		}
+		ctx, cancel := bounded()
+		defer cancel()
+		return installer.Uninstall(ctx)
+	}
+	return cmd
 }

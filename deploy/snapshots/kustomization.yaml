@@ -2,7 +2,8 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
-  - classes.yaml
+  - class.yaml
+  - group-class.yaml
 labels:
   - pairs:
       app.kubernetes.io/name: faultcsi

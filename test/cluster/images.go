@@ -39,6 +39,7 @@ func stockImages(bin string) []image.Image {
 		sidecar("csi-attacher", "v4.13.1"),
 		sidecar("csi-resizer", "v2.3.1"),
 		sidecar("csi-snapshotter", "v8.7.1"),
+		sidecar("snapshot-controller", "v8.7.1"),
 	}
 }
 

@@ -3,11 +3,8 @@
 package e2e
 
 import (
-	"encoding/json"
-	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 )
 
@@ -16,13 +13,7 @@ import (
 // addSnapshotCRDs installs the snapshot API until the test ends.
 func (s *scene) addSnapshotCRDs() {
 	s.t.Helper()
-	download := exec.CommandContext(s.ctx(), "go", "mod", "download", "-json", "github.com/kubernetes-csi/external-snapshotter/client/v8")
-	download.Dir = filepath.Join(local.Checkout(), "test", "cluster", "tools")
-	download.Env = append(download.Environ(), "GOWORK=off")
-	output, err := download.Output()
-	var module struct{ Dir string }
-	s.must(errors.Join(err, json.Unmarshal(output, &module)))
-	crds := filepath.Join(module.Dir, "config", "crd")
+	crds := s.snapshotCRDDir()
 	s.kubectl("create", "-k", crds)
 	s.t.Cleanup(func() { s.kubectl("delete", "-k", crds) })
 	s.kubectl("wait", "--for=condition=Established", "crd", "--all")

@@ -7,10 +7,10 @@ import (
 	"slices"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
@@ -19,7 +19,10 @@ import (
 	"github.com/faultcsi/faultcsi/internal/names"
 )
 
-const pollInterval = 500 * time.Millisecond
+const (
+	pollInterval = 500 * time.Millisecond
+	fieldManager = "faultcsi"
+)
 
 // Installer works on one cluster.
 type Installer struct {
@@ -32,78 +35,112 @@ type Installer struct {
 
 // New connects to a cluster. Progress is written a line at a time.
 func New(config *rest.Config, progress io.Writer) (*Installer, error) {
-	config = rest.CopyConfig(config)
-	config.QPS, config.Burst = 100, 100
-	kube, err := kubernetes.NewForConfig(config)
-	if err != nil {
+	i := &Installer{config: rest.CopyConfig(config), progress: progress}
+	i.config.QPS, i.config.Burst = 100, 100
+	var err error
+	if i.kube, err = kubernetes.NewForConfig(i.config); err != nil {
 		return nil, err
 	}
-	client, err := dynamic.NewForConfig(config)
-	if err != nil {
+	if i.dynamic, err = dynamic.NewForConfig(i.config); err != nil {
 		return nil, err
 	}
-	groups, err := restmapper.GetAPIGroupResources(kube.Discovery())
+	return i, i.discover()
+}
+
+// discover learns which kinds of object the cluster serves.
+func (i *Installer) discover() error {
+	groups, err := restmapper.GetAPIGroupResources(i.kube.Discovery())
 	if err != nil {
-		return nil, fmt.Errorf("reach the cluster: %w", err)
+		return fmt.Errorf("reach the cluster: %w", err)
 	}
-	return &Installer{config: config, kube: kube, dynamic: client, mapper: restmapper.NewDiscoveryRESTMapper(groups), progress: progress}, nil
+	i.mapper = restmapper.NewDiscoveryRESTMapper(groups)
+	return nil
 }
 
 // Install creates or updates the driver, and waits until it is ready or ctx ends.
-func (i *Installer) Install(ctx context.Context, options Options) error {
-	options, err := options.cleaned()
-	if err != nil {
+func (i *Installer) Install(ctx context.Context, plan *Plan) error {
+	if err := i.addCRDs(ctx, plan.crds); err != nil {
 		return err
 	}
-	objects, err := i.objects(options)
+	objects, err := Manifests(plan.options, i.serves)
 	if err != nil {
 		return err
-	}
-	if ns, err := i.kube.CoreV1().Namespaces().Get(ctx, names.Namespace, metav1.GetOptions{}); err == nil && ns.Status.Phase == corev1.NamespaceTerminating {
-		return fmt.Errorf("namespace %s is still being deleted: install again when it has gone", names.Namespace)
 	}
 	stuck, err := i.stuckPods(ctx)
 	if err != nil {
 		return err
 	}
-	for _, object := range objects {
-		client, err := i.clientFor(object)
-		if err == nil {
-			_, err = client.Apply(ctx, object.GetName(), object, metav1.ApplyOptions{FieldManager: "faultcsi", Force: true})
-		}
-		if err != nil {
-			return fmt.Errorf("apply %s %s: %w", object.GetKind(), object.GetName(), err)
-		}
+	if err := i.apply(ctx, objects.withoutClasses()); err != nil {
+		return err
 	}
-	i.say("Applied %d objects, with the image %s.", len(objects), options.Image)
+	i.sayf("Applied the manifests, with the image %s.", plan.options.Image)
 	// Pods left stuck by an earlier attempt would sit out kubelet's backoff, and report causes that have been mended.
 	for _, pod := range stuck {
 		if err := ignoreNotFound(i.kube.CoreV1().Pods(names.Namespace).Delete(ctx, pod, metav1.DeleteOptions{})); err != nil {
 			return err
 		}
 	}
-	if err := i.waitUntilReady(ctx, options); err != nil {
+	if err := i.waitUntilReady(ctx, plan.options); err != nil {
 		return err
 	}
-	i.say("faultcsi is ready.")
-	if !hasKind(objects, "VolumeSnapshotClass") {
-		i.say("The cluster has no snapshot CRDs. For snapshots, add them and a snapshot-controller, then install again.")
+	// Only now, so that an installation that fails leaves the cluster's own classes working.
+	if err := i.applyClasses(ctx, objects, plan.options); err != nil {
+		return err
+	}
+	i.reportDifferences(ctx, plan.options.DataDir)
+	i.reportMissingAPIs(objects)
+	i.sayf("faultcsi is ready.")
+	return nil
+}
+
+func (objects Objects) withoutClasses() Objects {
+	return slices.DeleteFunc(slices.Clone(objects), func(o *unstructured.Unstructured) bool { return o.GetKind() == storageClassKind })
+}
+
+func (i *Installer) apply(ctx context.Context, objects Objects) error {
+	for _, object := range objects {
+		client, err := i.clientFor(object)
+		if err == nil {
+			_, err = client.Apply(ctx, object.GetName(), object, metav1.ApplyOptions{FieldManager: fieldManager, Force: true})
+		}
+		if err != nil {
+			return fmt.Errorf("apply %s %s: %w", object.GetKind(), object.GetName(), err)
+		}
 	}
 	return nil
 }
 
-// objects returns the driver's objects, and the snapshot classes that this cluster has the CRDs for.
-func (i *Installer) objects(options Options) ([]*unstructured.Unstructured, error) {
-	classes, err := render(snapshotsDir)
+func (i *Installer) applyClasses(ctx context.Context, objects Objects, options Options) error {
+	changes, err := i.planClasses(ctx, objects, options)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	classes = slices.DeleteFunc(classes, func(class *unstructured.Unstructured) bool {
-		_, err := i.clientFor(class)
-		return meta.IsNoMatchError(err)
-	})
-	objects, err := driverObjects(options, hasKind(classes, "VolumeGroupSnapshotClass"))
-	return append(objects, classes...), err
+	for _, change := range changes {
+		if err := i.applyClass(ctx, change); err != nil {
+			return fmt.Errorf("apply the class %s: %w", change.wanted.Name, err)
+		}
+	}
+	if !options.DefaultClass {
+		return nil
+	}
+	return i.leaveOneDefault(ctx, options.defaultClass())
+}
+
+func (i *Installer) reportMissingAPIs(objects Objects) {
+	switch {
+	case !objects.hasSnapshots():
+		i.sayf("The cluster has no snapshot CRDs. For snapshots, install again with --snapshots.")
+	case !objects.hasGroupSnapshots():
+		i.sayf("Group snapshots are off: they need the CRDs of external-snapshotter 8.6 or later.")
+	}
+	if _, err := i.mapper.RESTMapping(schema.GroupKind{Group: "storage.k8s.io", Kind: "VolumeAttributesClass"}, "v1"); err != nil {
+		i.sayf("A VolumeAttributesClass has no effect here: that needs Kubernetes 1.34 or later.")
+	}
+}
+
+func (i *Installer) serves(object *unstructured.Unstructured) bool {
+	_, err := i.clientFor(object)
+	return !meta.IsNoMatchError(err)
 }
 
 func (i *Installer) clientFor(object *unstructured.Unstructured) (dynamic.ResourceInterface, error) {
@@ -115,10 +152,6 @@ func (i *Installer) clientFor(object *unstructured.Unstructured) (dynamic.Resour
 	return i.dynamic.Resource(mapping.Resource).Namespace(object.GetNamespace()), nil
 }
 
-func (i *Installer) say(format string, args ...any) {
+func (i *Installer) sayf(format string, args ...any) {
 	_, _ = fmt.Fprintf(i.progress, format+"\n", args...)
-}
-
-func hasKind(objects []*unstructured.Unstructured, kind string) bool {
-	return slices.ContainsFunc(objects, func(object *unstructured.Unstructured) bool { return object.GetKind() == kind })
 }

@@ -11,56 +11,81 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"pgregory.net/rapid"
 
+	"github.com/faultcsi/faultcsi/internal/names"
 	"github.com/faultcsi/faultcsi/internal/testing/seeded"
 )
 
-func indexOf(objects []*unstructured.Unstructured, kind string) int {
-	return slices.IndexFunc(objects, func(object *unstructured.Unstructured) bool { return object.GetKind() == kind })
+func manifests(t rapid.TB, options Options) Objects {
+	objects, err := Manifests(options, func(*unstructured.Unstructured) bool { return false })
+	if err != nil {
+		t.Fatal(err)
+	}
+	return objects
+}
+
+// typed returns one of the objects, and fails on a field that its type lacks.
+func typed[T any](t rapid.TB, objects Objects, kind, name string) *T {
+	object, into := objects.find(kind, name), new(T)
+	if object == nil {
+		t.Fatalf("there is no %s %s", kind, name)
+	}
+	if err := runtime.DefaultUnstructuredConverter.FromUnstructuredWithValidation(object.Object, into, true); err != nil {
+		t.Fatal(err)
+	}
+	return into
 }
 
 func TestOptionsReachTheWorkloadsAsTyped(t *testing.T) {
 	seeded.Check(t, func(t *rapid.T) {
+		directory := rapid.StringMatching(`(/var/lib/faultcsi|/var/lib/kubelet|)/[a-zé "'#,{}\\%&*]{1,12}/k`)
 		options := Options{
 			Image:      rapid.StringMatching(`[a-z]{1,8}(:5000)?/[a-z]{1,8}(:[0-9.]{1,4}|@sha256:[0-9a-f]{8})`).Draw(t, "image"),
-			KubeletDir: rapid.StringMatching(`/[a-zé "'#,{}\\%&*]{1,12}/k`).Draw(t, "dir"),
+			KubeletDir: directory.Draw(t, "kubelet"), DataDir: directory.Draw(t, "data"),
 		}
-		objects, err := driverObjects(options, false)
-		if err != nil {
-			t.Fatal(err)
-		}
-		var nodes appsv1.DaemonSet
-		var controller appsv1.Deployment
-		for kind, into := range map[string]any{"DaemonSet": &nodes, "Deployment": &controller} {
-			if err := runtime.DefaultUnstructuredConverter.FromUnstructuredWithValidation(objects[indexOf(objects, kind)].Object, into, true); err != nil {
-				t.Fatal(err)
+		objects := manifests(t, options)
+		pod := typed[appsv1.DaemonSet](t, objects, "DaemonSet", names.NodeDaemonSet).Spec.Template.Spec
+		router := typed[appsv1.Deployment](t, objects, "Deployment", names.Controller).Spec.Template.Spec.Containers[0]
+		driver, layers := pod.Containers[0], pod.Containers[1]
+		for want, got := range map[string][]string{
+			"image " + options.Image:        {driver.Image, layers.Image, router.Image},
+			"kubelet " + options.KubeletDir: {driver.Env[0].Value, driver.VolumeMounts[0].MountPath, pod.Volumes[0].HostPath.Path},
+			"data " + options.DataDir: {
+				strings.TrimPrefix(driver.Args[2], "--data-dir="), driver.VolumeMounts[1].MountPath, layers.VolumeMounts[0].MountPath, pod.Volumes[1].HostPath.Path,
+			},
+		} {
+			if _, value, _ := strings.Cut(want, " "); !slices.Equal(slices.Compact(slices.Clone(got)), []string{value}) {
+				t.Fatalf("got %q, want the %s", got, want)
 			}
-		}
-		pod := nodes.Spec.Template.Spec
-		driver, router := pod.Containers[0], controller.Spec.Template.Spec.Containers[0]
-		got := []string{driver.Image, pod.Containers[1].Image, router.Image, driver.Env[0].Value, driver.VolumeMounts[0].MountPath, pod.Volumes[0].HostPath.Path}
-		want := []string{options.Image, options.Image, options.Image, options.KubeletDir, options.KubeletDir, options.KubeletDir}
-		if !slices.Equal(got, want) {
-			t.Fatalf("got %q, want %q", got, want)
 		}
 	})
 }
 
 func TestWorkloadsComeAfterAllThatTheyNeed(t *testing.T) {
-	objects, err := driverObjects(DefaultOptions(), true)
-	if err != nil {
-		t.Fatal(err)
-	}
-	if indexOf(objects, "Namespace") != 0 || min(indexOf(objects, "Deployment"), indexOf(objects, "DaemonSet")) != len(objects)-2 {
+	objects := manifests(t, DefaultOptions())
+	if last := len(objects) - 1; objects[0].GetKind() != "Namespace" || objects[last-1].GetKind() != "Deployment" || objects[last].GetKind() != "DaemonSet" {
 		t.Error("the namespace must come first, and the two workloads last")
 	}
 }
 
 func TestOptionsAreCleanedOrRefused(t *testing.T) {
-	got, err := Options{Image: " a/b:1 ", KubeletDir: "/var/lib//k0s/kubelet/\n"}.cleaned()
-	if want := (Options{Image: "a/b:1", KubeletDir: "/var/lib/k0s/kubelet"}); err != nil || got != want {
-		t.Errorf("got %v, %v; want %v", got, err, want)
+	got, err := Options{Image: " a/b:1 ", KubeletDir: "/var/lib//k0s/kubelet/\n", DataDir: "/data/x/"}.cleaned()
+	if err != nil || got.Image != "a/b:1" || got.KubeletDir != "/var/lib/k0s/kubelet" || got.DataDir != "/data/x" {
+		t.Errorf("got %+v, %v", got, err)
 	}
-	for _, bad := range []Options{{"", "/k"}, {"i", ""}, {"i", "var/lib/kubelet"}, {"i", "/"}, {"i", "/$(NODE_NAME)"}} {
+	for _, spoil := range []func(*Options){
+		func(o *Options) { o.Image = "" },
+		func(o *Options) { o.KubeletDir = "" },
+		func(o *Options) { o.KubeletDir = "var/lib/kubelet" },
+		func(o *Options) { o.KubeletDir = "/" },
+		func(o *Options) { o.KubeletDir = "/$(NODE_NAME)" },
+		func(o *Options) { o.DataDir = "data" },
+		func(o *Options) { o.DataDir = "/var/lib" },
+		func(o *Options) { o.Classes = []string{"GP 3"} },
+		func(o *Options) { o.Layer, o.DefaultClass = "tape", true },
+		func(o *Options) { o.Layer = "file" },
+	} {
+		bad := DefaultOptions()
+		spoil(&bad)
 		if _, err := bad.cleaned(); err == nil {
 			t.Errorf("%+v was accepted", bad)
 		}

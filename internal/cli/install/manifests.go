@@ -2,17 +2,15 @@
 package install
 
 import (
-	"errors"
+	"cmp"
 	"fmt"
 	"io/fs"
-	"path"
+	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/kustomize/api/krusty"
-	"sigs.k8s.io/kustomize/api/types"
 	"sigs.k8s.io/kustomize/kyaml/filesys"
-	"sigs.k8s.io/yaml"
 
 	"github.com/faultcsi/faultcsi/deploy"
 	"github.com/faultcsi/faultcsi/internal/names"
@@ -20,56 +18,84 @@ import (
 
 // The directories of the manifests.
 const (
-	baseDir      = "kubernetes"
-	snapshotsDir = "snapshots"
+	BaseDir               = "kubernetes"
+	SnapshotClassesDir    = "snapshots"
+	SnapshotControllerDir = "snapshot-controller"
 )
 
 // groupSnapshotsAnnotation restarts the controller when the group snapshot CRDs
 // have come, since the snapshotter looks for them only as it starts.
 const groupSnapshotsAnnotation = "faultcsi.io/group-snapshots"
 
-// Options are the settings of an installation.
-type Options struct {
-	Image      string
-	KubeletDir string
-}
+// Objects is a list of objects, in the order in which to create them.
+type Objects []*unstructured.Unstructured
 
-// DefaultOptions suit kind, k3d, minikube and kubeadm.
-func DefaultOptions() Options {
-	return Options{Image: "localhost/faultcsi:" + names.Version, KubeletDir: "/var/lib/kubelet"}
-}
-
-func (o Options) cleaned() (Options, error) {
-	o.Image, o.KubeletDir = strings.TrimSpace(o.Image), path.Clean(strings.TrimSpace(o.KubeletDir))
-	switch {
-	case o.Image == "":
-		return o, errors.New("the image must not be empty")
-	case !path.IsAbs(o.KubeletDir) || o.KubeletDir == "/":
-		return o, fmt.Errorf("the kubelet directory must be an absolute path such as %s, not %q", DefaultOptions().KubeletDir, o.KubeletDir)
-	case strings.ContainsAny(o.KubeletDir, "$:"):
-		return o, fmt.Errorf("the kubelet directory %q has a $ or a :, which a pod's mounts and arguments cannot carry", o.KubeletDir)
+func (objects Objects) find(kind, name string) *unstructured.Unstructured {
+	i := slices.IndexFunc(objects, func(o *unstructured.Unstructured) bool { return o.GetKind() == kind && o.GetName() == name })
+	if i < 0 {
+		return nil
 	}
-	return o, nil
+	return objects[i]
 }
 
-// driverObjects renders the base with the options, in the order in which to create it.
-func driverObjects(options Options, groupSnapshots bool) ([]*unstructured.Unstructured, error) {
-	annotation := ""
-	if groupSnapshots {
-		annotation = groupSnapshotsAnnotation + `: "true"`
+// Manifests returns all that is installed with these options, except for the snapshot CRDs.
+// serves tells whether the cluster has a kind of snapshot class. The Helm chart gives the same objects.
+func Manifests(options Options, serves func(*unstructured.Unstructured) bool) (Objects, error) {
+	dirs := []string{BaseDir, SnapshotClassesDir}
+	if options.Snapshots {
+		dirs = []string{BaseDir, SnapshotControllerDir, SnapshotClassesDir}
 	}
-	const patch = `{apiVersion: apps/v1, kind: %s, metadata: {name: %s, namespace: %s}, spec: {template: %s}}`
-	return render(baseDir,
-		fmt.Sprintf(patch, "DaemonSet", names.NodeDaemonSet, names.Namespace, fmt.Sprintf(
-			`{spec: {containers: [{name: driver, image: %[1]q, env: [{name: KUBELET_DIR, value: %[2]q}]}, {name: layers, image: %[1]q}]}}`,
-			options.Image, options.KubeletDir)),
-		fmt.Sprintf(patch, "Deployment", names.Controller, names.Namespace, fmt.Sprintf(
-			`{metadata: {annotations: {%s}}, spec: {containers: [{name: router, image: %q}]}}`, annotation, options.Image)),
-	)
+	settings := strings.NewReplacer(
+		ManifestImage, options.Image, ManifestKubeletDir, options.KubeletDir, ManifestDataDir, cmp.Or(options.DataDir, ManifestDataDir))
+	var objects Objects
+	for _, dir := range dirs {
+		rendered, err := Render(dir, settings.Replace)
+		if err != nil {
+			return nil, err
+		}
+		if dir == SnapshotClassesDir {
+			rendered = slices.DeleteFunc(rendered, func(class *unstructured.Unstructured) bool { return !serves(class) })
+		}
+		objects = append(objects, rendered...)
+	}
+	if objects.hasGroupSnapshots() {
+		controller := objects.find("Deployment", names.Controller).Object
+		if err := unstructured.SetNestedField(controller, "true", "spec", "template", "metadata", "annotations", groupSnapshotsAnnotation); err != nil {
+			return nil, err
+		}
+	}
+	return objects.withClasses(options)
 }
 
-// render runs kustomize on one embedded directory, with patches added to its kustomization.
-func render(dir string, patches ...string) ([]*unstructured.Unstructured, error) {
+func (objects Objects) hasSnapshots() bool {
+	return objects.find("VolumeSnapshotClass", "faultcsi") != nil
+}
+
+func (objects Objects) hasGroupSnapshots() bool {
+	return objects.find("VolumeGroupSnapshotClass", "faultcsi") != nil
+}
+
+func (objects Objects) withClasses(options Options) (Objects, error) {
+	model := objects.find(storageClassKind, layerClasses[options.Layer])
+	base := objects
+	for _, name := range options.Classes {
+		if base.find(storageClassKind, name) != nil {
+			return nil, fmt.Errorf("the class %s is always installed: give --class another name", name)
+		}
+		if objects.find(storageClassKind, name) == nil {
+			class := model.DeepCopy()
+			class.SetName(name)
+			objects = append(objects, class)
+		}
+	}
+	if class := objects.find(storageClassKind, options.defaultClass()); class != nil {
+		class.SetAnnotations(map[string]string{defaultMark: "true"})
+	}
+	return objects, nil
+}
+
+// Render runs kustomize on one embedded directory, and passes every string in the result through edit.
+func Render(dir string, edit func(string) string) (Objects, error) {
 	files := filesys.MakeFsInMemory()
 	paths, err := fs.Glob(deploy.Files, dir+"/*")
 	if err != nil {
@@ -77,9 +103,6 @@ func render(dir string, patches ...string) ([]*unstructured.Unstructured, error)
 	}
 	for _, name := range paths {
 		data, err := deploy.Files.ReadFile(name)
-		if err == nil && path.Base(name) == "kustomization.yaml" {
-			data, err = withPatches(data, patches)
-		}
 		if err == nil {
 			err = files.WriteFile("/"+name, data)
 		}
@@ -91,7 +114,7 @@ func render(dir string, patches ...string) ([]*unstructured.Unstructured, error)
 	if err != nil {
 		return nil, fmt.Errorf("render the manifests: %w", err)
 	}
-	var objects []*unstructured.Unstructured
+	var objects Objects
 	for _, resource := range resources.Resources() {
 		data, err := resource.MarshalJSON()
 		if err != nil {
@@ -101,18 +124,25 @@ func render(dir string, patches ...string) ([]*unstructured.Unstructured, error)
 		if err := object.UnmarshalJSON(data); err != nil {
 			return nil, err
 		}
+		editStrings(object.Object, edit)
 		objects = append(objects, object)
 	}
 	return objects, nil
 }
 
-func withPatches(data []byte, patches []string) ([]byte, error) {
-	var kustomization types.Kustomization
-	if err := kustomization.Unmarshal(data); err != nil {
-		return nil, err
+// editStrings changes a decoded JSON value in place, and returns it.
+func editStrings(value any, edit func(string) string) any {
+	switch value := value.(type) {
+	case string:
+		return edit(value)
+	case []any:
+		for i, item := range value {
+			value[i] = editStrings(item, edit)
+		}
+	case map[string]any:
+		for key, item := range value {
+			value[key] = editStrings(item, edit)
+		}
 	}
-	for _, patch := range patches {
-		kustomization.Patches = append(kustomization.Patches, types.Patch{Patch: patch})
-	}
-	return yaml.Marshal(kustomization)
+	return value
 }

@@ -8,8 +8,10 @@ import (
 	"slices"
 	"strings"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/faultcsi/faultcsi/internal/names"
@@ -44,7 +46,7 @@ func (i *Installer) waitUntilReady(ctx context.Context, options Options) error {
 			return false, errors.New(found.cause)
 		}
 		if summary, _, _ := strings.Cut(found.cause, "\n"); found != last && summary != "" {
-			i.say("Waiting: %s", summary)
+			i.sayf("Waiting: %s", summary)
 		}
 		last = found
 		return found == obstacle{}, nil
@@ -57,14 +59,15 @@ func (i *Installer) waitUntilReady(ctx context.Context, options Options) error {
 
 // findObstacle returns the most telling reason why the driver is not ready.
 func (i *Installer) findObstacle(ctx context.Context, options Options) (obstacle, error) {
-	pods, err := i.pods(ctx)
+	pods, down, err := i.podsAndNodesDown(ctx)
 	if err != nil {
 		return obstacle{}, err
 	}
-	rollout, err := i.rolloutObstacle(ctx)
+	rollout, err := i.rolloutObstacle(ctx, pods, down)
 	if err != nil {
 		return obstacle{}, err
 	}
+	pods = slices.DeleteFunc(pods, func(pod corev1.Pod) bool { return pod.DeletionTimestamp != nil || down.Has(pod.Spec.NodeName) })
 	if rollout == (obstacle{}) {
 		return i.registrationObstacle(ctx, pods, options)
 	}
@@ -88,27 +91,50 @@ func (i *Installer) findObstacle(ctx context.Context, options Options) (obstacle
 	return cmp.Or(first, rollout), nil
 }
 
-func (i *Installer) rolloutObstacle(ctx context.Context) (obstacle, error) {
+func (i *Installer) rolloutObstacle(ctx context.Context, pods []corev1.Pod, down sets.Set[string]) (obstacle, error) {
 	nodes, err := i.kube.AppsV1().DaemonSets(names.Namespace).Get(ctx, names.NodeDaemonSet, metav1.GetOptions{})
 	if err != nil {
 		return obstacle{}, err
 	}
-	controller, err := i.kube.AppsV1().Deployments(names.Namespace).Get(ctx, names.Controller, metav1.GetOptions{})
+	deployments, err := i.kube.AppsV1().Deployments(names.Namespace).List(ctx, metav1.ListOptions{LabelSelector: names.PodSelector})
 	if err != nil {
 		return obstacle{}, err
 	}
-	wanted, ready := nodes.Status.DesiredNumberScheduled, min(nodes.Status.NumberReady, nodes.Status.UpdatedNumberScheduled)
-	switch {
-	case nodes.Status.ObservedGeneration < nodes.Generation || controller.Status.ObservedGeneration < controller.Generation:
-		return waiting("Kubernetes has not created the pods yet"), nil
-	case wanted == 0:
-		return waiting("the cluster has no Linux node"), nil
-	case ready < wanted:
-		return waiting("%d of %d node pods are ready", ready, wanted), nil
-	case controller.Status.Replicas != 1 || controller.Status.UpdatedReplicas != 1 || controller.Status.ReadyReplicas != 1:
-		return waiting("the controller pod is not ready"), nil
+	if found := nodePodsObstacle(nodes, pods, down); found != (obstacle{}) {
+		return found, nil
+	}
+	for _, deployment := range deployments.Items {
+		status := deployment.Status
+		if status.ObservedGeneration < deployment.Generation || status.Replicas != 1 || status.UpdatedReplicas != 1 || status.ReadyReplicas != 1 {
+			return waiting("the pod of %s is not ready", deployment.Name), nil
+		}
 	}
 	return obstacle{}, nil
+}
+
+// nodePodsObstacle counts the pods itself, since the DaemonSet's status cannot leave out the nodes that are down.
+func nodePodsObstacle(nodes *appsv1.DaemonSet, pods []corev1.Pod, down sets.Set[string]) obstacle {
+	excused, ready := sets.New[string](), 0
+	for _, pod := range pods {
+		current := pod.DeletionTimestamp == nil && pod.Labels["pod-template-generation"] == nodes.Annotations[appsv1.DeprecatedTemplateGeneration]
+		isReady := slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+			return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+		})
+		if isNodePod(pod) && down.Has(pod.Spec.NodeName) {
+			excused.Insert(pod.Spec.NodeName)
+		} else if isNodePod(pod) && current && isReady {
+			ready++
+		}
+	}
+	switch wanted := int(nodes.Status.DesiredNumberScheduled) - excused.Len(); {
+	case nodes.Status.ObservedGeneration < nodes.Generation:
+		return waiting("Kubernetes has not created the pods yet")
+	case wanted <= 0:
+		return waiting("the cluster has no Linux node that is Ready")
+	case ready < wanted:
+		return waiting("%d of %d node pods are ready", ready, wanted)
+	}
+	return obstacle{}
 }
 
 // registrationObstacle checks what a running pod does not prove.
@@ -118,7 +144,7 @@ func (i *Installer) registrationObstacle(ctx context.Context, pods []corev1.Pod,
 		return waiting("the router has not made the peer keys"), err
 	}
 	for _, pod := range pods {
-		if !strings.HasPrefix(pod.Name, names.NodeDaemonSet) {
+		if !isNodePod(pod) {
 			continue
 		}
 		node, err := i.kube.StorageV1().CSINodes().Get(ctx, pod.Spec.NodeName, metav1.GetOptions{})
@@ -149,21 +175,21 @@ func (i *Installer) whyUnregistered(ctx context.Context, name string, options Op
 	return waiting("kubelet on %s has not registered the driver\nIf its directory is not %s, name it with --kubelet-dir.", name, options.KubeletDir), nil
 }
 
-// pods lists the driver's pods that are not on their way out.
-func (i *Installer) pods(ctx context.Context) ([]corev1.Pod, error) {
+func (i *Installer) podsAndNodesDown(ctx context.Context) ([]corev1.Pod, sets.Set[string], error) {
 	pods, err := i.kube.CoreV1().Pods(names.Namespace).List(ctx, metav1.ListOptions{LabelSelector: names.PodSelector})
 	if err != nil {
-		return nil, fmt.Errorf("list the driver's pods: %w", err)
+		return nil, nil, fmt.Errorf("list the driver's pods: %w", err)
 	}
-	return slices.DeleteFunc(pods.Items, func(pod corev1.Pod) bool { return pod.DeletionTimestamp != nil }), nil
+	down, err := i.nodesDown(ctx)
+	return pods.Items, down, err
 }
 
 // stuckPods names the pods that have a container which is not running.
 func (i *Installer) stuckPods(ctx context.Context) ([]string, error) {
-	pods, err := i.pods(ctx)
+	pods, down, err := i.podsAndNodesDown(ctx)
 	var stuck []string
 	for _, pod := range pods {
-		if pod.Status.Phase == corev1.PodPending || containerObstacle(pod) != (obstacle{}) {
+		if !down.Has(pod.Spec.NodeName) && (pod.Status.Phase == corev1.PodPending || containerObstacle(pod) != (obstacle{})) {
 			stuck = append(stuck, pod.Name)
 		}
 	}
@@ -191,11 +217,11 @@ func diagnose(node string, container corev1.ContainerStatus) obstacle {
 		return final("%q is not a valid image name: %s", container.Image, state.Message)
 	case strings.HasPrefix(state.Reason, "ErrImage") || state.Reason == "ImagePullBackOff":
 		if strings.HasPrefix(container.Image, "localhost/") {
-			return final("node %s does not have the image %s\nBuild it with `make image` and load it into the cluster, or name another with --image.", node, container.Image)
+			return final("node %s does not have the image %s\nOn kind, k3d and minikube, install builds one if --image is left out. Elsewhere, push that of `make image` to a registry and name it with --image.", node, container.Image)
 		}
 		return waiting("node %s cannot pull the image %s\n%s", node, container.Image, state.Message)
 	case strings.Contains(state.Message, "not a shared"):
-		return final("the kubelet directory or /var/lib on node %s is not a shared mount\nRun `mount --make-rshared /` on the node, then install again.\n%s", node, state.Message)
+		return final("the kubelet directory or the data directory on node %s is not a shared mount\nRun `mount --make-rshared /` on the node, then install again.\n%s", node, state.Message)
 	case exit != nil:
 		found := waiting("container %s on node %s exited with code %d\n%s", container.Name, node, exit.ExitCode, strings.TrimSpace(exit.Message))
 		// A sidecar exits whenever the router does. The driver has no such excuse.

@@ -1,7 +1,9 @@
 package install
 
 import (
+	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -18,14 +20,13 @@ import (
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
-// nodeMarks removes what kubelet, the driver and its clients wrote on a Node. Rules
-// that stayed there would strike the next installation as it starts.
-const nodeMarks = `{"metadata": {"labels": {"` + names.TopologyKey + `": null}, "annotations": {"` +
-	faults.StatusKey + `": null, "` + faults.RevisionKey + `": null, "` + faults.RulesKey + `": null}}}`
-
 // Uninstall removes the driver and waits until it has gone. It refuses while
 // anything needs the driver, since nothing could unmount or delete that afterwards.
 func (i *Installer) Uninstall(ctx context.Context) error {
+	dataDir, err := i.presentDataDir(ctx)
+	if err != nil {
+		return err
+	}
 	users, err := i.users(ctx)
 	if err != nil {
 		return err
@@ -42,37 +43,64 @@ func (i *Installer) Uninstall(ctx context.Context) error {
 	}
 	// These have no Kubernetes object, as after a Retain volume is deleted.
 	for _, record := range records.Items {
-		i.say("The data of %s stays in /var/lib/faultcsi on its node.", record.Name)
+		i.sayf("The data of %s stays in %s on its node.", record.Name, cmp.Or(dataDir, "the data directory"))
 	}
-	objects, err := i.objects(DefaultOptions())
+	everything := DefaultOptions()
+	everything.Snapshots = true
+	objects, err := Manifests(everything, i.serves)
 	if err != nil {
 		return err
 	}
-	// Backwards, so that the pods have gone before their permissions do.
-	for _, object := range slices.Backward(objects) {
-		if err := i.remove(ctx, object); err != nil {
-			return fmt.Errorf("delete %s %s: %w", object.GetKind(), object.GetName(), err)
-		}
+	if err := i.restoreClasses(ctx); err != nil {
+		return err
+	}
+	if err := i.removeAll(ctx, objects.withoutClasses()); err != nil {
+		return err
+	}
+	if err := i.removeCRDs(ctx); err != nil {
+		return err
 	}
 	if err := i.unmarkNodes(ctx); err != nil {
 		return err
 	}
-	i.say("faultcsi is uninstalled.")
+	i.sayf("faultcsi is uninstalled.")
 	return nil
 }
 
+// unmarkNodes removes what kubelet, the driver and its clients wrote on Nodes. Rules
+// that stayed there would strike the next installation as it starts.
 func (i *Installer) unmarkNodes(ctx context.Context) error {
 	nodes, err := i.kube.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return err
 	}
 	for _, node := range nodes.Items {
-		_, err := i.kube.CoreV1().Nodes().Patch(ctx, node.Name, types.MergePatchType, []byte(nodeMarks), metav1.PatchOptions{FieldManager: "faultcsi"})
+		annotations := map[string]*string{faults.StatusKey: nil, faults.RevisionKey: nil, faults.RulesKey: nil}
+		for key := range node.Annotations {
+			if faults.IsSummaryKey(key) {
+				annotations[key] = nil
+			}
+		}
+		patch, err := json.Marshal(map[string]any{"metadata": map[string]any{"labels": map[string]*string{names.TopologyKey: nil}, "annotations": annotations}})
+		if err != nil {
+			return err
+		}
+		_, err = i.kube.CoreV1().Nodes().Patch(ctx, node.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: fieldManager})
 		if ignoreNotFound(err) != nil {
 			return err
 		}
 		if _, hadRules := node.Annotations[faults.RulesKey]; hadRules {
-			i.say("Removed the rules on node %s.", node.Name)
+			i.sayf("Removed the rules on node %s.", node.Name)
+		}
+	}
+	return nil
+}
+
+// removeAll goes backwards, so that pods have gone before their permissions do.
+func (i *Installer) removeAll(ctx context.Context, objects Objects) error {
+	for _, object := range slices.Backward(objects) {
+		if err := i.remove(ctx, object); err != nil {
+			return fmt.Errorf("delete %s %s: %w", object.GetKind(), object.GetName(), err)
 		}
 	}
 	return nil

@@ -18,19 +18,24 @@ import (
 // Shell runs a script in a pod. It returns what the script wrote to standard
 // output and standard error, also when the script fails.
 func (s *Sandbox) Shell(ctx context.Context, pod, script string) (string, error) {
+	output, err := s.Exec(ctx, pod, "", "sh", "-c", "exec 2>&1\n"+script)
+	if err != nil {
+		return output, fmt.Errorf("%q in pod %s: %w: %s", script, pod, err, output)
+	}
+	return output, nil
+}
+
+// Exec runs a command in a container, which needs no name if it is the pod's only one. It returns the standard output.
+func (s *Sandbox) Exec(ctx context.Context, pod, container string, command ...string) (string, error) {
 	request := s.Kube.CoreV1().RESTClient().Post().Namespace(s.Namespace).Resource("pods").Name(pod).SubResource("exec").
-		VersionedParams(&corev1.PodExecOptions{Command: []string{"sh", "-c", "exec 2>&1\n" + script}, Stdout: true}, scheme.ParameterCodec)
+		VersionedParams(&corev1.PodExecOptions{Container: container, Command: command, Stdout: true}, scheme.ParameterCodec)
 	executor, err := s.executor(request.URL())
 	if err != nil {
 		return "", err
 	}
 	var buffer lockedBuffer
 	err = executor.StreamWithContext(ctx, remotecommand.StreamOptions{Stdout: &buffer})
-	output := strings.TrimSpace(buffer.String())
-	if err != nil {
-		return output, fmt.Errorf("%q in pod %s: %w: %s", script, pod, err, output)
-	}
-	return output, nil
+	return strings.TrimSpace(buffer.String()), err
 }
 
 // executor tries WebSocket and then SPDY, as kubectl does: some proxies pass only one of them.

@@ -1,0 +1,18 @@
+# These are the options of `faultcsi install`, which docs/install.md describes.
+
+# The driver's image. The nodes must have it, or be able to pull it.
+image: localhost/faultcsi:dev
+# Kubelet's root directory on the nodes.
+kubeletDir: /var/lib/kubelet
+# Where each node keeps its volumes. It cannot change while there are any.
+dataDir: /var/lib/faultcsi
+
+# The names of further StorageClasses to make, such as [gp3].
+classes: []
+# Make the first of those, or else faultcsi's own class, the cluster's default.
+defaultClass: false
+# "file" puts the volumes of those classes on the file layer.
+layer: ""
+
+# Run a snapshot controller. The cluster must have the snapshot CRDs, and no other controller for them.
+snapshots: false
