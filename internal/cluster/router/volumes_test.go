@@ -160,7 +160,9 @@ func TestFullNodeTurnsAwayMovesAndLetsGoOfNewVolumes(t *testing.T) {
 	r.wantError(r.attach(id, r.Node2), codes.ResourceExhausted, "node2 is too full")
 	r.wantData(id, r.Node1, data)
 
-	r.must(os.WriteFile(r.Node2.DataDir+"/ballast", make([]byte, 9500<<10), 0o600))
+	var disk unix.Statfs_t
+	r.must(unix.Statfs(r.Node2.DataDir, &disk))
+	r.must(os.WriteFile(r.Node2.DataDir+"/ballast", make([]byte, int64(disk.Bavail)*disk.Bsize-512<<10), 0o600))
 	_, err := r.CreateVolume(t.Context(), volumeOn(r.Node2, "new", ""))
 	r.wantError(err, codes.ResourceExhausted, "node2 is too full")
 	if owner := r.awaitOneCopy(r.create(volumeOn(r.Node1, "new", ""))); owner != r.Node1 {
