@@ -21,14 +21,17 @@ func init() {
 			When:    newTarget,
 			Lasting: true,
 			Strike: func(ctx context.Context, c *Call) (proto.Message, error) {
+				c.NoEffect = true // Until there is a mount, which another rule may fail or skip.
 				if err := c.UndoLog.Record(UndoRecord{Target: c.Target()}); err != nil {
 					return nil, err
 				}
 				response, err := c.Work(ctx)
-				if err != nil {
-					return nil, err
+				if err != nil || !knownTarget(c) {
+					return response, err
 				}
-				return response, c.Volume.Mounts.SetPrivate(c.Target(), true)
+				err = c.Volume.Mounts.SetPrivate(c.Target(), true)
+				c.NoEffect = err != nil
+				return response, err
 			},
 		},
 		Undo: func(_ context.Context, s Env, m UndoRecord) error { return s.Volume.Mounts.SetPrivate(m.Target, false) },
