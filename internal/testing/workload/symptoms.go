@@ -79,7 +79,6 @@ var symptoms = map[string]symptom{
 	"missing-endpoints": {sign: refuses(publish, codes.Internal, `endpoints "glusterfs-cluster" not found`, unpublished)},
 	"stuck-unpublish":   {sign: refuses(unpublish, codes.Internal, "target is busy", published)},
 	"stuck-detach":      {sign: refuses(detach, codes.Internal, "could not detach", (*Workload).hasDevice)},
-	"device-not-found":  {sign: refuses(stage, codes.FailedPrecondition, "failed to find device path", detached)},
 	"attach-limit":      {options: "max=1", sign: refuses(attach, codes.ResourceExhausted, "AttachmentLimitExceeded", detached)},
 	"quota-exceeded": {sign: refuses(faults.CreateVolume, codes.ResourceExhausted, "VolumeLimitExceeded",
 		func(w *Workload) bool { return w.imageSize() == 0 })},
@@ -90,9 +89,10 @@ var symptoms = map[string]symptom{
 		return shownIf(o.rpc == publish && answer.Code() == codes.Unknown && answer.Message() == "" && unpublished(w))
 	}},
 
-	"bad-superblock": {sign: spoils(stage, "wrong fs type, bad option, bad superblock", (*Workload).magicIsZeroed)},
-	"fsck-errors":    {sign: spoils(stage, "'fsck' found errors on device", (*Workload).rootInodeIsZeroed)},
-	"stray-files":    {like: aBareTarget, sign: spoils(unpublish, "directory not empty", (*Workload).targetIsBareWithFiles)},
+	"device-not-found": {sign: spoils(stage, "failed to find device path", detached)},
+	"bad-superblock":   {sign: spoils(stage, "wrong fs type, bad option, bad superblock", (*Workload).magicIsZeroed)},
+	"fsck-errors":      {sign: spoils(stage, "'fsck' found errors on device", (*Workload).rootInodeIsZeroed)},
+	"stray-files":      {like: aBareTarget, sign: spoils(unpublish, "directory not empty", (*Workload).targetIsBareWithFiles)},
 	"device-busy": {sign: spoils(stage, "already mounted or mount point busy",
 		func(w *Workload) bool { return !w.isStaged() && w.deviceIsHeld() })},
 
