@@ -222,3 +222,12 @@ func TestAUserWhoMayOnlyEditClaimsCanInjectAndHeal(t *testing.T) {
 	u.succeeds("heal --all")
 	u.inForce("a")
 }
+
+func TestTargetsAreCompleted(t *testing.T) {
+	u := newUser(t, fakeapi.Claim{Name: "data"})
+	for typed, want := range map[string]string{"da": "data\n:", "pv/": "pv/data\n:", "node/": "node/node1\n:"} {
+		if output, err := runClient(t, "", "__complete", "inject", "--kubeconfig", u.kubeconfig, typed); err != nil || !strings.HasPrefix(output, want) {
+			t.Errorf("%s: got %q and %v, want %q", typed, output, err, want)
+		}
+	}
+}
