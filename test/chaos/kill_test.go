@@ -118,8 +118,10 @@ func TestKillsLoseAndLeakNothing(t *testing.T) {
 		lifetime := time.Duration(math.Pow(1000, random.Float64()) * float64(2*time.Millisecond))
 		select {
 		case <-time.After(lifetime):
-			node.Restart()
-			killed.Add(1)
+			if !node.IsStarved() {
+				node.Restart()
+				killed.Add(1)
+			}
 		case <-finished:
 			t.Logf("%d kills, %d volumes", killed.Load(), lives.Load()-callers)
 			if !t.Failed() {

@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -41,6 +42,9 @@ type Node struct {
 	t      *testing.T
 	api    *apiserver.Server
 	object apiserver.Key
+
+	// overdue counts the calls that have been going on for long.
+	overdue atomic.Int64
 
 	mu         sync.Mutex
 	neighbours map[faults.Filesystem]*Workload
@@ -91,9 +95,19 @@ func (n *Node) Finish() {
 	n.WantNothingLeft()
 }
 
+// IsStarved reports whether some call has gone unanswered for long. On a slow
+// machine, random kills could otherwise cut its work short for ever.
+func (n *Node) IsStarved() bool { return n.overdue.Load() > 0 }
+
 // send makes one call. Like kubelet, it dials afresh and so fails at once while
 // nothing listens.
 func (n *Node) send(ctx context.Context, v *drivertest.Volume, rpc faults.RPC) (proto.Message, error) {
+	late := time.AfterFunc(patience/10, func() { n.overdue.Add(1) })
+	defer func() {
+		if !late.Stop() {
+			n.overdue.Add(-1)
+		}
+	}()
 	for {
 		if !n.KilledAtRandom {
 			connection, err := new(net.Dialer).DialContext(ctx, "unix", strings.TrimPrefix(n.Endpoint(), "unix://"))
