@@ -68,7 +68,8 @@ func (s struck) awaitStrike() {
 }
 
 func (s struck) heal() {
-	if s.WithRules(faults.None); s.rpc != remove || s.machine() == s.undone {
+	s.Mutable = map[string]string{faults.RulesKey: faults.None}
+	if s.rpc != remove || s.machine() == s.undone {
 		s.SetRules(faults.None)
 	}
 }
@@ -148,7 +149,7 @@ func TestEachBuildingBlockOnEachCall(t *testing.T) {
 					}
 					rule := block + " rpc=" + string(rpc)
 					if tell(story[:i]); rpc == create {
-						v.WithRules(rule)
+						v.Mutable = map[string]string{faults.RulesKey: rule} // A repeat may change only these.
 					} else {
 						v.SetRules(rule)
 					}

@@ -116,7 +116,7 @@ func TestMountOptions(t *testing.T) {
 	v.Capability.GetMount().MountFlags = []string{"no-such-option"}
 	v.Fails(stage, codes.Internal, "mount failed: exit status 32")
 	v.Capability.GetMount().MountFlags = []string{"noatime,errors=panic"}
-	v.Fails(stage, codes.InvalidArgument, "errors=panic is not allowed")
+	v.Fails(stage, codes.FailedPrecondition, "errors=panic is not allowed")
 	v.Down()
 	d.WantNothingLeft()
 }
