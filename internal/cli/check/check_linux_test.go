@@ -49,7 +49,7 @@ func TestProbeSeesTheDataDirectorysMount(t *testing.T) {
 	if err := unix.Mount("memory", dir, "tmpfs", 0, ""); err != nil {
 		t.Fatal(err)
 	}
-	defer unix.Unmount(dir, 0)
+	t.Cleanup(func() { _ = unix.Unmount(dir, 0) })
 	for propagation, shared := range map[uintptr]bool{unix.MS_PRIVATE: false, unix.MS_SHARED: true} {
 		if err := unix.Mount("", dir, "", propagation, ""); err != nil {
 			t.Fatal(err)

@@ -28,6 +28,7 @@ func typed[T any](t rapid.TB, objects Objects, kind, name string) *T {
 	object, into := objects.find(kind, name), new(T)
 	if object == nil {
 		t.Fatalf("there is no %s %s", kind, name)
+		return nil
 	}
 	if err := runtime.DefaultUnstructuredConverter.FromUnstructuredWithValidation(object.Object, into, true); err != nil {
 		t.Fatal(err)
