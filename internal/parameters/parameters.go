@@ -3,7 +3,7 @@
 //
 // The driver stands in for others, so a class may keep the parameters that were
 // written for them. Only a key that was evidently meant for this driver, and would
-// otherwise be ignored in silence, is refused.
+// otherwise be ignored in silence, is refused; attributes.go has the one exception.
 package parameters
 
 import (
@@ -62,6 +62,9 @@ func judge(class Class, key, value string) string {
 	}
 	meant := nearestOwnKey(key)
 	if meant == "" && !strings.HasPrefix(fold(key), "faultcsi") {
+		if class == AttributesClass && !isDiskAttribute(key) {
+			return "it names nothing that can change about a disk, as iops, throughput and type do: remove it"
+		}
 		return ""
 	}
 	switch {

@@ -18,10 +18,21 @@ func TestOtherDriversParametersAreAccepted(t *testing.T) {
 		{"numberOfReplicas": "3", "linstor.csi.linbit.com/layerList": "drbd", "filesystem": "gpfs0", "fsName": "tank"},
 		{"deletionPolicy": "Delete", "csi.storage.k8s.io/node-stage-secret-name": "key", "": ""},
 	} {
-		for _, class := range []Class{StorageClass, AttributesClass, SnapshotClass, GroupSnapshotClass} {
+		for _, class := range []Class{StorageClass, SnapshotClass, GroupSnapshotClass} {
 			if err := Check(class, parameters); err != nil {
 				t.Errorf("%s: %v", class, err)
 			}
+		}
+	}
+}
+
+func TestOtherDriversAttributesAreAccepted(t *testing.T) {
+	for _, key := range []string{
+		"type", "iops", "throughput", "tagSpecification_1", "skuName", "DiskIOPSReadWrite", "DiskMBpsReadWrite", "provisioned-iops",
+		"maxReadBps", "performanceLevel", "burstingEnabled", "storagePolicyID", "numberOfReplicas", "vendor.example/anything",
+	} {
+		if err := Check(AttributesClass, set{key: "1"}); err != nil {
+			t.Error(err)
 		}
 	}
 }
@@ -39,6 +50,7 @@ func TestWhatWasMeantForThisDriverIsRefused(t *testing.T) {
 		{StorageClass, set{"faultcsi.io/file_layer": "always"}, `did you mean "faultcsi.io/file-layer"`},
 		{StorageClass, set{"faultcsi.io/speed": "1"}, "own parameters are"},
 		{StorageClass, set{faults.FileLayerKey: "yes"}, `"yes"`},
+		{AttributesClass, set{"colour": "blue"}, "nothing that can change about a disk"},
 		{SnapshotClass, set{faults.RulesKey: "hang"}, "set rules on the claim"},
 		{StorageClass, set{"fsType": "btrfs"}, "use ext4 or xfs"},
 		{StorageClass, set{"fs": "xfs", FilesystemKey: "ext4"}, "keep one"},

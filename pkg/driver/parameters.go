@@ -24,7 +24,7 @@ func checkParameters(class parameters.Class, values map[string]string) error {
 
 // checkInlineAttributes refuses every unknown key. Unlike a class, an inline volume is written for this driver alone.
 func checkInlineAttributes(attributes map[string]string) error {
-	if err := checkParameters(parameters.AttributesClass, attributes); err != nil {
+	if err := checkParameters(parameters.StorageClass, attributes); err != nil {
 		return err
 	}
 	known := append([]string{sizeKey}, parameters.VolumeKeys...)
