@@ -18,6 +18,13 @@ func (w *Workload) readCounts() {
 // wantTrueStatus checks that a rule is refused just where its declaration says so,
 // and that each symptom has been counted.
 func (w *Workload) wantTrueStatus() {
+	if r := w.rules[0]; w.node.KilledAtRandom && r.Fault.File != nil && r.symptom.like == aHold {
+		// A layer holds nothing while it has no driver.
+		w.await(r.String()+" to hold a read between two kills", func() bool {
+			w.use()
+			return r.best == shown
+		})
+	}
 	for _, r := range w.rules {
 		if r.set && r.Refused(w.Kind) {
 			w.await(r.String()+" to be refused", func() bool { return w.StatusOf(r.Rule).State == faults.Refused })
