@@ -152,6 +152,9 @@ func (c *call) answerLocked(ctx context.Context) (proto.Message, error) {
 	all := slices.Concat(c.Volumes, c.Copies)
 	unlock, err := c.engine.Storage.Lock(ctx, all...)
 	if err != nil {
+		for _, v := range c.volumes {
+			v.wakeAfter(0) // A reservation still needs its timer.
+		}
 		return nil, err
 	}
 	defer unlock()

@@ -21,16 +21,16 @@ func (s *ruleSet) strike(ctx context.Context, r *rule) error {
 	var own *record
 	s.locked(func() { own = r.record("") })
 	if own == nil {
-		var err error
 		if damage.Blocked != nil {
-			err = damage.Blocked(ctx, s.env(r))
+			if err := damage.Blocked(ctx, s.env(r)); err != nil {
+				return err
+			}
 		}
-		if err == nil {
-			own, err = s.damageChance(r)
-		}
-		if own == nil || err != nil {
-			return err
-		}
+		own = s.damageChance(r)
+	}
+	// Damage whose record is not on the disk would never be undone after a kill.
+	if err := s.save(); err != nil || own == nil {
+		return err
 	}
 
 	again, err := damage.Apply(ctx, s.env(r))
@@ -39,6 +39,9 @@ func (s *ruleSet) strike(ctx context.Context, r *rule) error {
 		return err
 	}
 	s.locked(func() {
+		if !own.Applied && r.Fired == 1 {
+			r.FirstFired = s.engine.Clock.Now()
+		}
 		if !own.Applied {
 			s.engine.OnFire(r.parsed.Fault, 1)
 		}
@@ -51,8 +54,8 @@ func (s *ruleSet) strike(ctx context.Context, r *rule) error {
 	return s.save()
 }
 
-// damageChance returns the rule's new record if it fires, which is then stored.
-func (s *ruleSet) damageChance(r *rule) (own *record, err error) {
+// damageChance returns the rule's new record if it fires.
+func (s *ruleSet) damageChance(r *rule) (own *record) {
 	size := s.owner.facts().FilesystemSize
 	s.locked(func() {
 		r.strikeErr = nil
@@ -67,7 +70,7 @@ func (s *ruleSet) damageChance(r *rule) (own *record, err error) {
 			r.FilesystemSize = size
 		}
 	})
-	return own, s.save()
+	return own
 }
 
 // job is a slow Damage's strike. It runs without the volume's lock, as a pod's own

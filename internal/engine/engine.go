@@ -50,9 +50,18 @@ type Engine struct {
 // its background work until ctx ends.
 func New(ctx context.Context, config Config) *Engine {
 	e := &Engine{Config: config, lifetime: ctx, volumes: map[VolumeID]*volumeRules{}}
-	e.due = runQueue(ctx, config.Clock, func(id VolumeID) {
+	waiting := runQueue(ctx, config.Clock, func(id VolumeID) {
 		if v, err := e.volume(id); err == nil {
 			v.reconcile(ctx)
+		}
+	})
+	// What needs no lock has a queue of its own. A snapshot can keep the lock for
+	// minutes, and hung operations must be let go and the status written meanwhile.
+	e.due = runQueue(ctx, config.Clock, func(id VolumeID) {
+		if v, err := e.volume(id); err == nil {
+			v.refreshOnce.Do(func() { v.refreshStored(ctx) })
+			v.prepare(ctx)
+			waiting.Add(id)
 		}
 	})
 	e.node = loadNodeRules(e)

@@ -187,3 +187,59 @@ func TestTheStatusShowsARuleThatHoldsUpTheCreation(t *testing.T) {
 		synctest.Wait()
 	})
 }
+
+func TestARuleThatWasRemovedWhileTheDriverWasAwayDoesNotStrike(t *testing.T) {
+	inWorld(t, "", func(w *world) {
+		w.annotate(faults.FromClaim, "power-loss after=30s")
+		w.stop()
+		w.put(faults.FromClaim, claim, "")
+		time.Sleep(time.Minute)
+		w.slowness = time.Second
+		w.restart()
+		time.Sleep(time.Minute)
+		if rules := w.rules(); len(rules) > 0 || w.filesystemFailed {
+			w.t.Fatalf("the rules are %+v, and the power was cut: %t", rules, w.filesystemFailed)
+		}
+	})
+}
+
+func TestForCountsFromWhenTheDamageIsMade(t *testing.T) {
+	inWorld(t, "", func(w *world) {
+		w.slowness = time.Minute
+		w.annotate(faults.FromClaim, "disk-failure for=10s")
+		time.Sleep(time.Minute + 9*time.Second)
+		w.wantRule(faults.Active, 1)
+		if w.engine.allVolumes()[0].rules()[0].over(time.Now()) {
+			w.t.Fatal("its time went by while the damage was being made")
+		}
+		time.Sleep(2 * time.Minute)
+		w.wantRule(faults.Done, 1)
+	})
+}
+
+func TestNoDamageIsMadeUntilItsUndoingIsStored(t *testing.T) {
+	inWorld(t, "", func(w *world) {
+		w.locked(func() { w.diskFull = true })
+		w.annotate(faults.FromClaim, "disk-failure")
+		time.Sleep(time.Minute)
+		w.wantDevice(false)
+		w.wantRule(faults.Pending, 0)
+		w.locked(func() { w.diskFull = false })
+		time.Sleep(time.Minute)
+		w.wantDevice(true)
+	})
+}
+
+func TestChangesOfRulesAreAnsweredWhileTheVolumeIsLocked(t *testing.T) {
+	inWorld(t, "", func(w *world) {
+		unlock, _ := w.Lock(t.Context())
+		defer synctest.Wait()
+		defer unlock()
+		for _, text := range []string{"hung-io", faults.None} {
+			w.annotate(faults.FromClaim, text)
+			if report, ready := w.engine.allVolumes()[0].latest(); !ready || report.Status.Text != text {
+				w.t.Errorf("for %s got %+v, which is ready to be written: %t", text, report, ready)
+			}
+		}
+	})
+}

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
@@ -37,6 +38,10 @@ type world struct {
 	lock   chan struct{}
 	// reserved says that the volume has not been created.
 	reserved bool
+	// slowness is how long the API server, and then the damage to the device, each take.
+	slowness time.Duration
+	// diskFull makes saving fail.
+	diskFull bool
 
 	mu      sync.Mutex
 	stored  map[VolumeID][]byte
@@ -183,6 +188,7 @@ func (w *world) CatchUp(_ context.Context, request proto.Message) error {
 }
 
 func (w *world) Fetch(context.Context, Ref) (found []Observation) {
+	time.Sleep(w.slowness)
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, source := range []faults.Source{faults.FromVolume, faults.FromClaim, faults.FromNamespace, faults.FromNode} {
@@ -194,6 +200,7 @@ func (w *world) Fetch(context.Context, Ref) (found []Observation) {
 }
 
 func (w *world) SetDeviceFailed(failed bool) error {
+	time.Sleep(w.slowness)
 	w.locked(func() { w.deviceFailed = failed })
 	return nil
 }
@@ -230,10 +237,13 @@ func (s fakeState) Load() (data []byte, err error) {
 }
 
 func (s fakeState) Save(data []byte, _ Durability) error {
-	s.w.locked(func() {
-		s.w.stored[s.id] = data
-		s.w.saves++
-	})
+	s.w.mu.Lock()
+	defer s.w.mu.Unlock()
+	if s.w.diskFull {
+		return errors.New("no space left on device")
+	}
+	s.w.stored[s.id] = data
+	s.w.saves++
 	return nil
 }
 

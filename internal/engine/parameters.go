@@ -69,6 +69,7 @@ func (e *Engine) SetParameters(ctx context.Context, id VolumeID, parameters Para
 	}
 	v.locked(func() { v.setParametersLocked(parameters) })
 	err = v.save()
+	v.prepare(ctx)
 	v.reconcile(context.WithoutCancel(ctx))
 	v.finishJobs(ctx)
 	return err

@@ -78,7 +78,17 @@ func (r *rule) phase(f facts, now time.Time) phase {
 
 // over reports whether the rule was removed or cured, or its for= has run out.
 func (r *rule) over(now time.Time) bool {
-	return r.Removed || r.Cured || r.parsed.Expired(r.Progress, now)
+	expiry, known := r.expiry()
+	return r.Removed || r.Cured || known && !now.Before(expiry)
+}
+
+// expiry returns when for= runs out. It has not begun while the first damage is
+// still being made, which can take longer than for= itself.
+func (r *rule) expiry() (_ time.Time, known bool) {
+	if own := r.record(""); r.parsed.Fault.Damage != nil && r.Fired == 1 && own != nil && !own.Applied {
+		return time.Time{}, false
+	}
+	return r.parsed.Expiry(r.Progress)
 }
 
 // usedUp reports whether times= has ended the rule. It has not while the last

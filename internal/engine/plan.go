@@ -133,7 +133,7 @@ func outlived(fault *faults.Fault, rec *record, f facts) bool {
 // planDamage is for a rule that is live.
 func (s *schedule) planDamage(r *rule, f facts, now time.Time) {
 	fault := r.parsed.Fault
-	if expiry, known := r.parsed.Expiry(r.Progress); known {
+	if expiry, known := r.expiry(); known {
 		s.lookAgainAt(expiry)
 	}
 	if opens := r.parsed.Opens(r.Progress); !r.FirstChance.IsZero() && now.Before(opens) {

@@ -74,6 +74,7 @@ func TestPhases(t *testing.T) {
 		"expired":                         {given("empty-error for=1s", fired), done},
 		"about to expire":                 {given("empty-error for=1001ms", fired), inForce},
 		"damage being made":               {given("disk-full", fired, left(record{})), striking},
+		"damage that outlasts its for=":   {given("inodes-full for=1s", fired, left(record{})), striking},
 		"damage made":                     {given("disk-full", fired, applied), inForce},
 		"damage between pods":             {given("disk-full", fired), armed},
 		"damage cured":                    {given("disk-full", fired, applied, func(r *rule) { r.Cured = true }), healing},

@@ -23,6 +23,8 @@ type volumeRules struct {
 	ruleSet
 	id     VolumeID
 	volume Volume
+	// refreshOnce runs refreshStored.
+	refreshOnce sync.Once
 
 	// The ruleSet's mutex guards objects and lastAttempt, which is the time of the
 	// last attempt to create the volume.
@@ -53,10 +55,15 @@ func loadVolumeRules(e *Engine, id VolumeID) (*volumeRules, error) {
 	v.restore(stored)
 	v.hadVolume = volume.Roles().State.Attached() // Kubernetes attaches only what has a PersistentVolume.
 	v.locked(v.resolveLocked)
-	if len(v.rules()) > 0 {
-		go v.refresh(e.lifetime) // If its objects went while no driver watched, no event will say so.
-	}
 	return v, nil
+}
+
+// refreshStored comes before stored rules are acted on. They may have been removed
+// while no driver watched, and if their objects have gone too, no event will say so.
+func (v *volumeRules) refreshStored(ctx context.Context) {
+	if len(v.rules()) > 0 {
+		v.refresh(ctx)
+	}
 }
 
 // close lets go of all that the rules hold, once the volume has left the node.
@@ -71,7 +78,6 @@ func (v *volumeRules) close() {
 
 // reconcile is reconcileHeld for a caller that does not hold the volume's lock.
 func (v *volumeRules) reconcile(ctx context.Context) {
-	v.prepare(ctx) // A snapshot may keep the lock for a long time.
 	unlock, err := v.engine.Storage.Lock(ctx, v.id)
 	if err != nil {
 		return

@@ -59,6 +59,7 @@ func zeroBeforeMount(find finder) *CallHooks {
 		On:   on(NodeStageVolume),
 		When: readyToStage,
 		Strike: func(ctx context.Context, c *Call) (proto.Message, error) {
+			c.NoEffect = true // Until the bytes are zeroed.
 			at, err := find(ctx, c)
 			if err != nil {
 				return nil, err
@@ -75,6 +76,7 @@ func zeroBeforeMount(find finder) *CallHooks {
 					return nil, err
 				}
 			}
+			c.NoEffect = false
 			return c.Work(ctx)
 		},
 	}

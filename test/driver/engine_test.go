@@ -118,3 +118,14 @@ func TestTheHealthCheckFailsWhenKubeletCannotReachTheDriver(t *testing.T) {
 	d.Restart()
 	testenv.Eventually(t, "the restart to cure it", answers(http.StatusOK))
 }
+
+func TestAPrivateMountFiresOnlyOnAMountThatWasMade(t *testing.T) {
+	d := drivertest.Start(t)
+	v := d.Volume("v", faults.Ext4).WithRules("private-mount times=1, empty-error times=1").Do(create, attach, stage)
+	v.Fails(publish, codes.Unknown, "")
+	want(t, v.Status().Rules[0].Fired == 0, "no firing for a publish that failed")
+	v.Do(publish)
+	want(t, v.Status().Rules[0].Fired == 1 && run(t, "findmnt", "-no", "PROPAGATION", v.Target) == "private", "the retry's mount to be private")
+	v.SetRules(faults.None).Down()
+	d.WantNothingLeft()
+}
