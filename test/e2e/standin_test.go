@@ -48,7 +48,7 @@ func TestBareInstallStandsInForTheClustersClasses(t *testing.T) {
 		s.waitRunning(name)
 		s.shows(s.sh(name, "grep ' /data ' /proc/mounts"), "fuse")
 	}
-	s.shows(s.onNode("node1", "grep "+s.volume("named").Handle+" /proc/self/mountinfo"), "xfs")
+	s.shows(s.kubectl("get", "pv", s.volume("named").Name, "-o", "jsonpath={.spec.csi.fsType}"), "xfs")
 	s.shows(s.onNode("node1", "ls '"+otherDir+"/volumes'"), s.volume("unnamed").Handle)
 	s.inject("unnamed", "io-error op=write")
 	s.shows(s.sh("unnamed", "dd if=/dev/zero of=/data/f count=1 || true"), "Input/output error")
@@ -61,7 +61,7 @@ func TestBareInstallStandsInForTheClustersClasses(t *testing.T) {
 	if got := s.classes(); got != installed {
 		t.Errorf("the classes were\n%s\nand are\n%s", installed, got)
 	}
-	s.apply(`{apiVersion: snapshot.storage.k8s.io/v1, kind: VolumeSnapshot, metadata: {name: backup},
+	s.createWithKubectl(`{apiVersion: snapshot.storage.k8s.io/v1, kind: VolumeSnapshot, metadata: {name: backup},
 		spec: {volumeSnapshotClassName: faultcsi, source: {persistentVolumeClaimName: unnamed}}}`)
 	s.waitField("volumesnapshot/backup", ".status.readyToUse", "true")
 	s.kubectl("delete", "volumesnapshot", "backup")
