@@ -85,7 +85,7 @@ func judge(class Class, key, value string) string {
 // judgeReserved judges a key that the sidecars act on themselves, before any call to the driver.
 func judgeReserved(name string) string {
 	// Kubelet reads the Secrets of the node's calls, and has the right to.
-	if strings.HasSuffix(name, "-secret-name") && !strings.HasPrefix(name, "node-") {
+	if strings.HasSuffix(name, "secret-name") && !strings.HasPrefix(name, "node-") {
 		return "faultcsi needs no Secret, and its sidecars may not read one: remove the parameter and its namespace"
 	}
 	if fold(name) == "fstype" && name != "fstype" {

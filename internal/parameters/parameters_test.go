@@ -51,6 +51,7 @@ func TestWhatWasMeantForThisDriverIsRefused(t *testing.T) {
 		{StorageClass, set{"faultcsi.io/speed": "1"}, "own parameters are"},
 		{StorageClass, set{faults.FileLayerKey: "yes"}, `"yes"`},
 		{AttributesClass, set{"colour": "blue"}, "nothing that can change about a disk"},
+		{StorageClass, set{"csi.storage.k8s.io/secret-name": "ceph"}, "needs no Secret"},
 		{SnapshotClass, set{faults.RulesKey: "hang"}, "set rules on the claim"},
 		{StorageClass, set{"fsType": "btrfs"}, "use ext4 or xfs"},
 		{StorageClass, set{"fs": "xfs", FilesystemKey: "ext4"}, "keep one"},

@@ -68,7 +68,7 @@ func TestBareInstallNamesWhatIsWrong(t *testing.T) {
 	s.onNode("node2", "mount --bind /run/containerd/containerd.sock /dev/loop-control")
 	restore := sync.OnceFunc(func() { s.onNode("node2", "umount /dev/loop-control") })
 	t.Cleanup(restore)
-	s.installerFails("node2 exited…loop", "install")
+	s.installerFails("node2 exited…loop", "install", "--kubelet-dir", "/var/lib/kubelet")
 
 	restore()
 	s.installerSucceeds("install")

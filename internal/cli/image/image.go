@@ -43,8 +43,7 @@ func (s Supplier) Supply(ctx context.Context, nodes []corev1.Node) (string, erro
 	}
 	err = s.buildAndLoad(ctx, name, lacking)
 	if err != nil && ctx.Err() == nil && len(s.lacking(ctx, nodes, Default())) == 0 {
-		s.sayf("Using the %s that the nodes have, which may be of another build, because a new image failed: %v", Default(), err)
-		return Default(), nil
+		return "", fmt.Errorf("%w\nThe nodes have %s: if that is of this version, use it with --image %[2]s", err, Default())
 	}
 	return name, err
 }

@@ -216,9 +216,9 @@ func TestFailures(t *testing.T) {
 	if _, err := m.supply(other); !strings.Contains(fmt.Sprint(err), "it broke") {
 		t.Errorf("got %v, want the engine's own words", err)
 	}
-	// An image that was loaded by hand is better than none.
+	// An image that was loaded by hand may be too old for the manifests, so only the user can choose it.
 	m.must(os.WriteFile(filepath.Join(m.dir, "other"), []byte(Default()), 0o600))
-	if name, err := m.supply(other); name != Default() || err != nil {
+	if name, err := m.supply(other); !strings.Contains(fmt.Sprint(err), "--image "+Default()) {
 		t.Errorf("got %s, %v", name, err)
 	}
 }

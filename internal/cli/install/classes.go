@@ -7,11 +7,13 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
@@ -24,6 +26,8 @@ import (
 // What install changes about other classes is noted on the classes themselves, so that
 // uninstall can put it back whatever has become of the driver's namespace.
 const (
+	// nameNote holds the name under which install made a class. A renamed copy is its user's, and has the wrong one.
+	nameNote = "faultcsi.io/installed-as"
 	// replacesNote holds, on a stand-in, the class that it replaced.
 	replacesNote = "faultcsi.io/replaces"
 	// wasDefaultNote holds the mark that was taken from the cluster's default class.
@@ -40,6 +44,17 @@ const (
 func isInstalled(object metav1.Object) bool {
 	return object.GetLabels()["app.kubernetes.io/name"] == "faultcsi"
 }
+
+// isInstalledClass also knows the manifests' classes, which have no note if kustomize made them.
+func isInstalledClass(class *storagev1.StorageClass) bool {
+	return isInstalled(class) && class.Provisioner == faults.DriverName &&
+		(class.Annotations[nameNote] == class.Name || baseObjects().find(storageClassKind, class.Name) != nil)
+}
+
+var baseObjects = sync.OnceValue(func() Objects {
+	objects, _ := Render(BaseDir, func(text string) string { return text }) // Manifests has reported any error by now.
+	return objects
+})
 
 // defaultMarks returns the annotations that make a class the default.
 func defaultMarks(class *storagev1.StorageClass) map[string]string {
@@ -66,6 +81,7 @@ func (i *Installer) planClasses(ctx context.Context, objects Objects, options Op
 		if err := runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, change.wanted); err != nil {
 			return nil, err
 		}
+		metav1.SetMetaDataAnnotation(&change.wanted.ObjectMeta, nameNote, change.wanted.Name)
 		if at := slices.IndexFunc(list.Items, func(c storagev1.StorageClass) bool { return c.Name == object.GetName() }); at >= 0 {
 			change.present = &list.Items[at]
 			if err := change.carryOver(options.ReplaceClass); err != nil {
@@ -80,7 +96,7 @@ func (i *Installer) planClasses(ctx context.Context, objects Objects, options Op
 // carryOver gives the wanted class what must not be lost of the present one.
 func (c classChange) carryOver(mayReplace bool) error {
 	annotations := defaultMarks(c.present)
-	if isInstalled(c.present) {
+	if isInstalledClass(c.present) {
 		annotations = c.present.Annotations
 	}
 	for key, value := range annotations {
@@ -88,7 +104,7 @@ func (c classChange) carryOver(mayReplace bool) error {
 			metav1.SetMetaDataAnnotation(&c.wanted.ObjectMeta, key, value)
 		}
 	}
-	if !isInstalled(c.present) {
+	if !isInstalledClass(c.present) {
 		if !mayReplace {
 			return fmt.Errorf("the cluster has a class %s already, of %s\n"+
 				"With --replace-class, its new volumes are faultcsi's until uninstall puts it back", c.present.Name, c.present.Provisioner)
@@ -133,7 +149,7 @@ func (i *Installer) applyClass(ctx context.Context, c classChange) error {
 	case c.present == nil:
 		_, err := classes.Create(ctx, c.wanted, metav1.CreateOptions{FieldManager: fieldManager})
 		return err
-	case !isInstalled(c.present):
+	case !isInstalledClass(c.present):
 		i.sayf("Replacing the class %s of %s. Its existing volumes stay as they are.", c.present.Name, c.present.Provisioner)
 		return i.swapClass(ctx, c.present, c.wanted)
 	case !sameImmutableFields(c.present, c.wanted):
@@ -159,8 +175,12 @@ func (i *Installer) swapClass(ctx context.Context, old, replacement *storagev1.S
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
 	defer cancel()
 	classes := i.kube.StorageV1().StorageClasses()
+	text, _ := json.Marshal(old) // It came from JSON.
 	if err := classes.Delete(ctx, old.Name, *metav1.NewPreconditionDeleteOptions(string(old.UID))); err != nil {
-		return err
+		// The class may have gone all the same, and only the answer been lost.
+		if _, getErr := classes.Get(ctx, old.Name, metav1.GetOptions{}); !apierrors.IsNotFound(getErr) {
+			return fmt.Errorf("%w\nIf the class has gone, it was: %s", err, text)
+		}
 	}
 	_, err := classes.Create(ctx, replacement, metav1.CreateOptions{FieldManager: fieldManager})
 	if err == nil {
@@ -169,7 +189,6 @@ func (i *Installer) swapClass(ctx context.Context, old, replacement *storagev1.S
 	old = old.DeepCopy()
 	old.ResourceVersion, old.UID = "", ""
 	if _, undoErr := classes.Create(ctx, old, metav1.CreateOptions{}); undoErr != nil {
-		text, _ := json.Marshal(old) // It came from JSON.
 		return errors.Join(err, fmt.Errorf("the class could not be put back either: %w\nIt was: %s", undoErr, text))
 	}
 	return err
@@ -190,7 +209,7 @@ func (i *Installer) leaveOneDefault(ctx context.Context, name string) error {
 		for mark := range marks {
 			changes[mark] = new("false")
 		}
-		if !isInstalled(&class) {
+		if !isInstalledClass(&class) {
 			note, _ := json.Marshal(marks) // Strings always encode.
 			changes[wasDefaultNote] = new(string(note))
 		}
@@ -227,7 +246,7 @@ func (i *Installer) restoreClasses(ctx context.Context) error {
 }
 
 func (i *Installer) restoreClass(ctx context.Context, class *storagev1.StorageClass) error {
-	if isInstalled(class) && class.Provisioner == faults.DriverName {
+	if isInstalledClass(class) {
 		original, err := replacedBy(class)
 		if err != nil {
 			return err

@@ -114,6 +114,26 @@ func TestAnotherDriversClassIsReplacedOnlyOnRequest(t *testing.T) {
 	}
 }
 
+func TestARenamedCopyOfAStandInIsItsUsers(t *testing.T) {
+	r := newClassRig(t)
+	err := r.install(Options{Classes: []string{"gp3"}, ReplaceClass: true})
+	mine := r.classes()["gp3"]
+	mine.Name = "mine"
+	if err = errors.Join(err, r.api.Tracker().Add(&mine), r.restoreClasses(t.Context())); err != nil || !reflect.DeepEqual(r.classes()["mine"], mine) {
+		t.Errorf("got %v and %v", err, r.classes())
+	}
+}
+
+func TestALostAnswerToADeleteLosesNoClass(t *testing.T) {
+	r := newClassRig(t)
+	r.api.PrependReactor("delete", "storageclasses", func(action clienttesting.Action) (bool, runtime.Object, error) {
+		return true, nil, errors.Join(errors.New("connection reset"), r.api.Tracker().Delete(action.GetResource(), "", "gp3"))
+	})
+	if err := r.install(Options{Classes: []string{"gp3"}, ReplaceClass: true}); err != nil || r.classes()["gp3"].Annotations[replacesNote] == "" {
+		t.Errorf("got %v and %v", err, r.classes())
+	}
+}
+
 func TestARefusedStandInLeavesTheOriginal(t *testing.T) {
 	r := newClassRig(t)
 	before := r.classes()["gp3"]

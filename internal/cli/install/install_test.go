@@ -75,7 +75,7 @@ func TestOptionsAreCleanedOrRefused(t *testing.T) {
 	}
 	for _, spoil := range []func(*Options){
 		func(o *Options) { o.Image = "" },
-		func(o *Options) { o.KubeletDir = "" },
+		func(o *Options) { o.KubeletDir = " " },
 		func(o *Options) { o.KubeletDir = "var/lib/kubelet" },
 		func(o *Options) { o.KubeletDir = "/" },
 		func(o *Options) { o.KubeletDir = "/$(NODE_NAME)" },

@@ -46,7 +46,10 @@ func Manifests(options Options, serves func(*unstructured.Unstructured) bool) (O
 		dirs = []string{BaseDir, SnapshotControllerDir, SnapshotClassesDir}
 	}
 	settings := strings.NewReplacer(
-		ManifestImage, options.Image, ManifestKubeletDir, options.KubeletDir, ManifestDataDir, cmp.Or(options.DataDir, ManifestDataDir))
+		ManifestImage, options.Image,
+		ManifestKubeletDir, cmp.Or(options.KubeletDir, ManifestKubeletDir),
+		ManifestDataDir, cmp.Or(options.DataDir, ManifestDataDir),
+	)
 	var objects Objects
 	for _, dir := range dirs {
 		rendered, err := Render(dir, settings.Replace)

@@ -1,6 +1,7 @@
 package install
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -42,9 +43,8 @@ type Options struct {
 	BuildImage bool
 	BaseImage  string
 
-	KubeletDir string
-	// DataDir is empty for that of the present installation, or else the one that suits the cluster.
-	DataDir string
+	// A directory is empty for that of the present installation, or else the one that suits the cluster.
+	KubeletDir, DataDir string
 
 	// Classes names further StorageClasses, which have Layer. Only with ReplaceClass may one take another's place.
 	Classes      []string
@@ -60,7 +60,7 @@ type Options struct {
 
 // DefaultOptions suit kind, k3d, minikube and kubeadm.
 func DefaultOptions() Options {
-	return Options{Image: image.Default(), KubeletDir: ManifestKubeletDir}
+	return Options{Image: image.Default()}
 }
 
 // defaultClass returns the name of the class that is to be the cluster's default, or "".
@@ -78,15 +78,17 @@ func (o Options) cleaned() (_ Options, err error) {
 	if o.Image = strings.TrimSpace(o.Image); o.Image == "" {
 		return o, errors.New("the image must not be empty")
 	}
-	if o.KubeletDir, err = cleanDir("kubelet directory", o.KubeletDir, ManifestKubeletDir); err != nil {
-		return o, err
+	if o.KubeletDir != "" {
+		if o.KubeletDir, err = cleanDir("kubelet directory", o.KubeletDir, ManifestKubeletDir); err != nil {
+			return o, err
+		}
 	}
 	if o.DataDir != "" {
 		if o.DataDir, err = cleanDir("data directory", o.DataDir, ManifestDataDir); err != nil {
 			return o, err
 		}
 		// The pod has it at the same path, where it would hide these.
-		for _, needed := range []string{o.KubeletDir, "/dev", "/etc", "/proc", "/run/faultcsi", "/sys", "/usr/bin"} {
+		for _, needed := range []string{cmp.Or(o.KubeletDir, ManifestKubeletDir), "/dev", "/etc", "/proc", "/run/faultcsi", "/sys", "/usr/bin"} {
 			if strings.HasPrefix(needed+"/", o.DataDir+"/") {
 				return o, fmt.Errorf("the data directory must be one of the driver's own, and %s holds %s", o.DataDir, needed)
 			}

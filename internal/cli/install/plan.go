@@ -3,10 +3,10 @@ package install
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -39,7 +39,16 @@ func (i *Installer) Plan(ctx context.Context, options Options) (*Plan, error) {
 		return nil, err
 	}
 	plan := &Plan{options: options, nodes: nodes.Items, provider: image.Detect(nodes.Items)}
-	if plan.options.DataDir, err = i.chooseDataDir(ctx, options.DataDir, plan.provider); err != nil {
+	present, err := i.presentInstallation(ctx)
+	if err != nil {
+		return nil, err
+	}
+	plan.options.KubeletDir = cmp.Or(options.KubeletDir, present.kubeletDir, ManifestKubeletDir)
+	// The nodes could not pull the default image, and every driver would stop.
+	if options.BuildImage && plan.provider == nil && present.image != "" && !strings.HasPrefix(present.image, "localhost/") {
+		plan.options.Image = present.image
+	}
+	if plan.options.DataDir, err = i.chooseDataDir(ctx, options.DataDir, present.dataDir, plan.provider); err != nil {
 		return nil, err
 	}
 	objects, err := Manifests(options, i.serves)
@@ -54,11 +63,7 @@ func (i *Installer) Plan(ctx context.Context, options Options) (*Plan, error) {
 }
 
 // chooseDataDir never moves the directory from under volumes, which would stay bound and have no data.
-func (i *Installer) chooseDataDir(ctx context.Context, wanted string, provider image.Provider) (string, error) {
-	present, err := i.presentDataDir(ctx)
-	if err != nil {
-		return "", err
-	}
+func (i *Installer) chooseDataDir(ctx context.Context, wanted, present string, provider image.Provider) (string, error) {
 	var suitable string
 	if provider != nil {
 		suitable = provider.DataDir()
@@ -78,21 +83,25 @@ func (i *Installer) chooseDataDir(ctx context.Context, wanted string, provider i
 	return "", fmt.Errorf("the data directory cannot change from %s while it holds data, such as that of %s", present, users[0])
 }
 
-// presentDataDir returns "" if the driver is not installed. It fails if the installation is Helm's.
-func (i *Installer) presentDataDir(ctx context.Context) (string, error) {
+// installation is the settings of the driver that a cluster has. They are empty if it has none.
+type installation struct{ image, kubeletDir, dataDir string }
+
+// presentInstallation fails if the installation is Helm's.
+func (i *Installer) presentInstallation(ctx context.Context) (present installation, err error) {
 	nodes, err := i.kube.AppsV1().DaemonSets(names.Namespace).Get(ctx, names.NodeDaemonSet, metav1.GetOptions{})
 	if err != nil {
-		return "", ignoreNotFound(err)
+		return present, ignoreNotFound(err)
 	}
 	if release := nodes.Annotations["meta.helm.sh/release-name"]; release != "" {
-		return "", fmt.Errorf("faultcsi was installed by Helm, as the release %s: upgrade or uninstall it with Helm", release)
+		return present, fmt.Errorf("faultcsi was installed by Helm, as the release %s: upgrade or uninstall it with Helm", release)
 	}
-	for _, volume := range nodes.Spec.Template.Spec.Volumes {
-		if volume.Name == "data" && volume.HostPath != nil {
-			return volume.HostPath.Path, nil
+	pod, hostPaths := nodes.Spec.Template.Spec, map[string]string{}
+	for _, volume := range pod.Volumes {
+		if volume.HostPath != nil {
+			hostPaths[volume.Name] = volume.HostPath.Path
 		}
 	}
-	return "", errors.New("the driver's DaemonSet has no host path named data")
+	return installation{image: pod.Containers[0].Image, kubeletDir: hostPaths["kubelet"], dataDir: hostPaths["data"]}, nil
 }
 
 // SupplyImage builds and loads the image, if the plan asks for that and the nodes lack it. It can take minutes.

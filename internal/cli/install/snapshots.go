@@ -17,8 +17,12 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/yaml"
 
+	"github.com/faultcsi/faultcsi/internal/names"
 	"github.com/faultcsi/faultcsi/internal/poll"
 )
+
+// snapshotController is the Deployment that --snapshots adds.
+const snapshotController = "faultcsi-snapshot-controller"
 
 // crdRelease is where kubernetes-csi/external-snapshotter has the CRDs that the sidecars in the manifests were built with.
 const crdRelease = "https://raw.githubusercontent.com/kubernetes-csi/external-snapshotter/refs/tags/client/v8.6.0/client/config/crd/"
@@ -61,18 +65,30 @@ func (i *Installer) snapshotCRDs(ctx context.Context) (installed Objects, hasOwn
 	return installed, hasOwn, nil
 }
 
+// ownCRDs returns the snapshot CRDs that install added, for as long as its controller serves them.
+// Those that an uninstall has left behind may have someone else's controller by now.
+func (i *Installer) ownCRDs(ctx context.Context) (Objects, error) {
+	if _, err := i.kube.AppsV1().Deployments(names.Namespace).Get(ctx, snapshotController, metav1.GetOptions{}); err != nil {
+		return nil, ignoreNotFound(err)
+	}
+	installed, _, err := i.snapshotCRDs(ctx)
+	return installed, err
+}
+
 // planSnapshots returns the CRDs to add, and whether the snapshot controller is install's to run.
 // A cluster that has CRDs of its own has a controller for them too, and two would fight.
 func (i *Installer) planSnapshots(ctx context.Context, options Options) (crds Objects, runsController bool, err error) {
-	installed, hasOwn, err := i.snapshotCRDs(ctx)
+	if !options.Snapshots {
+		own, err := i.ownCRDs(ctx)
+		return nil, len(own) > 0, err
+	}
+	_, hasOwn, err := i.snapshotCRDs(ctx)
 	if err != nil {
 		return nil, false, err
 	}
-	if hasOwn && options.Snapshots {
+	if hasOwn {
 		i.sayf("The cluster has snapshot CRDs of its own, so they and its snapshot controller stay as they are.")
-	}
-	if hasOwn || !options.Snapshots {
-		return nil, !hasOwn && len(installed) > 0, nil
+		return nil, false, nil
 	}
 	read := func(file string) ([]byte, error) { return os.ReadFile(filepath.Join(options.SnapshotCRDs, file)) }
 	if options.SnapshotCRDs == "" {
@@ -147,10 +163,9 @@ func (i *Installer) addCRDs(ctx context.Context, crds Objects) error {
 }
 
 // removeCRDs deletes the snapshot CRDs that install added, unless that would delete someone's objects with them.
-func (i *Installer) removeCRDs(ctx context.Context) error {
-	installed, _, err := i.snapshotCRDs(ctx)
-	if err != nil || len(installed) == 0 {
-		return err
+func (i *Installer) removeCRDs(ctx context.Context, installed Objects) error {
+	if len(installed) == 0 {
+		return nil
 	}
 	for _, resource := range snapshotResources() {
 		list, err := i.dynamic.Resource(resource).List(ctx, metav1.ListOptions{Limit: 1})

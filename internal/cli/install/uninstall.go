@@ -23,7 +23,7 @@ import (
 // Uninstall removes the driver and waits until it has gone. It refuses while
 // anything needs the driver, since nothing could unmount or delete that afterwards.
 func (i *Installer) Uninstall(ctx context.Context) error {
-	dataDir, err := i.presentDataDir(ctx)
+	present, err := i.presentInstallation(ctx)
 	if err != nil {
 		return err
 	}
@@ -43,11 +43,15 @@ func (i *Installer) Uninstall(ctx context.Context) error {
 	}
 	// These have no Kubernetes object, as after a Retain volume is deleted.
 	for _, record := range records.Items {
-		i.sayf("The data of %s stays in %s on its node.", record.Name, cmp.Or(dataDir, "the data directory"))
+		i.sayf("The data of %s stays in %s on its node.", record.Name, cmp.Or(present.dataDir, "the data directory"))
 	}
 	everything := DefaultOptions()
 	everything.Snapshots = true
 	objects, err := Manifests(everything, i.serves)
+	if err != nil {
+		return err
+	}
+	crds, err := i.ownCRDs(ctx)
 	if err != nil {
 		return err
 	}
@@ -57,7 +61,7 @@ func (i *Installer) Uninstall(ctx context.Context) error {
 	if err := i.removeAll(ctx, objects.withoutClasses()); err != nil {
 		return err
 	}
-	if err := i.removeCRDs(ctx); err != nil {
+	if err := i.removeCRDs(ctx, crds); err != nil {
 		return err
 	}
 	if err := i.unmarkNodes(ctx); err != nil {
