@@ -90,7 +90,8 @@ func (m *Manager) launch(ctx context.Context, backing, mountPoint string) error 
 }
 
 // Stop ends and unmounts the layer at a mount point, if there is one, live or lost.
-// When it returns, the layer has nothing open on the backing filesystem.
+// When it returns, the layer has nothing open on the backing filesystem. A process that
+// was exiting by itself may take a moment more, which mountpoint.Unmount waits out.
 func (m *Manager) Stop(mountPoint string) error {
 	if err := end(m.dir(mountPoint), mountPoint); err != nil {
 		return err

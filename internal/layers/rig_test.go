@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/faultcsi/faultcsi/internal/layers/process"
+	"github.com/faultcsi/faultcsi/internal/storage/mountpoint"
 	"github.com/faultcsi/faultcsi/internal/testing/testenv"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
@@ -57,7 +58,7 @@ func newRigWith(t *testing.T, endpoint string) *rig {
 	manager := NewManager(Config{Dir: filepath.Join(dir, strings.Repeat("long", 30)), Endpoint: endpoint})
 	t.Cleanup(func() {
 		must(t, manager.Stop(r.root))
-		must(t, unix.Unmount(r.backing, 0))
+		must(t, mountpoint.Unmount(r.backing))
 	})
 	must(t, manager.Start(t.Context(), r.backing, r.root))
 	r.connect(manager)
