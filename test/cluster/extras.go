@@ -5,7 +5,6 @@ package cluster
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"path/filepath"
 	"slices"
 
@@ -18,14 +17,19 @@ type contents struct {
 	images   []image.Image
 }
 
-// extras are the contents that only some tests need, so that the first start of a plain cluster does not pay for them.
-// Each takes the directory of the programs.
-var extras = map[string]func(bin string) (contents, error){
-	"examples": exampleContents,
-	"external": externalSuiteContents,
+// extra returns contents that only some tests need, so that the first start of a plain cluster does not pay for them.
+func extra(name, bin string) (contents, error) {
+	switch name {
+	case "examples":
+		return exampleContents(bin)
+	case "external":
+		return externalSuiteContents(bin), nil
+	default:
+		return contents{}, fmt.Errorf("no extra is named %q; the extras are examples and external", name)
+	}
 }
 
-// contentsWith returns what every cluster has, and the named extras.
+// contentsWith returns what every cluster has, and the named extras. The programs are in bin.
 func contentsWith(names []string, bin string) (contents, error) {
 	all := contents{
 		programs: append([]string{
@@ -35,11 +39,7 @@ func contentsWith(names []string, bin string) (contents, error) {
 		images: stockImages(bin),
 	}
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
-		extra, ok := extras[name]
-		if !ok {
-			return contents{}, fmt.Errorf("no extra is named %q; the extras are %v", name, slices.Sorted(maps.Keys(extras)))
-		}
-		more, err := extra(bin)
+		more, err := extra(name, bin)
 		if err != nil {
 			return contents{}, err
 		}
@@ -87,7 +87,7 @@ func postgresImage() (image.Image, error) {
 
 // externalSuiteContents are Kubernetes' external storage suite, and stand-ins for the images that it names in
 // test/utils/image/manifest.go.
-func externalSuiteContents(bin string) (contents, error) {
+func externalSuiteContents(bin string) contents {
 	const registry = "registry.k8s.io/e2e-test-images/"
 	idle := []string{"sleep", "2147483647"}
 	return contents{
@@ -102,5 +102,5 @@ func externalSuiteContents(bin string) (contents, error) {
 				Programs: []string{filepath.Join(bin, "agnhost"), "nsenter"},
 			},
 		},
-	}, nil
+	}
 }

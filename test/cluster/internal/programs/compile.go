@@ -93,6 +93,7 @@ func (s Set) compileBatch(ctx context.Context, b batch) error {
 	scratch := filepath.Join(s.dir, "partial")
 	defer os.RemoveAll(scratch)
 	build := goCommand("build", "-v", "-o", scratch+"/", "-ldflags=-s -w", "-ldflags="+kubernetesModule+"/cmd/...=-s -w "+stamp)
+	build.Env = append(build.Env, "GOGC=400", "GOMEMLIMIT=2GiB") // the compiler trades memory for processor time
 	if err := runWithProgress(build, strings.Fields(stale)); err != nil {
 		return err
 	}

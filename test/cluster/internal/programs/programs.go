@@ -77,7 +77,7 @@ func (s Set) Build(ctx context.Context, names []string) error {
 	defer lock.Close()
 
 	if missing := s.missing(names); len(missing) > 0 {
-		log.Printf("Building %d programs into %s. This happens once. A whole cluster takes about 11 minutes on two cores.", len(missing), s.dir)
+		log.Printf("Building %d programs into %s. This happens once. A whole cluster takes about 12 minutes on two cores.", len(missing), s.dir)
 		if err := s.compile(ctx, missing); err != nil {
 			return err
 		}
