@@ -13,14 +13,26 @@ import (
 	"testing"
 )
 
-// standInForGP3 gives the cluster the vendor's class that the charts name, once, and has the driver serve it.
-var standInForGP3 = sync.OnceValue(func() error {
+// standInForGP3 gives the cluster the vendor's class that the charts name, and has the driver take it over.
+// Call it before t.Parallel, since it installs the driver again.
+func standInForGP3(t testing.TB) {
+	t.Helper()
+	if err := takeOverGP3(); err != nil {
+		t.Fatal(err)
+	}
+}
+
+var takeOverGP3 = sync.OnceValue(func() error {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
-	class, err := os.ReadFile(filepath.Join(local.Checkout(), "examples", "classes", "gp3.yaml"))
-	apply := exec.CommandContext(ctx, filepath.Join(local.Bin(), "kubectl"), "--kubeconfig", local.Kubeconfig(), "apply", "--filename", "-")
-	apply.Stdin = strings.NewReader(strings.Replace(string(class), "ebs.csi.aws.com", "faultcsi.io", 1))
-	return errors.Join(err, apply.Run())
+	if _, err := local.Kubectl(ctx, "get", "storageclass", "gp3"); err == nil {
+		return nil // from an earlier run on this cluster
+	}
+	if _, err := local.Kubectl(ctx, "create", "--filename", filepath.Join(local.Checkout(), "examples", "classes", "gp3.yaml")); err != nil {
+		return err
+	}
+	_, err := local.Kubectl(ctx, "faultcsi", "install", "--class", "gp3", "--replace-class")
+	return err
 })
 
 // installChart installs a chart of examples/ in a new scene, as a release of the same name, and waits until it is ready.
@@ -28,7 +40,6 @@ var standInForGP3 = sync.OnceValue(func() error {
 func installChart(t testing.TB, chart string, settings ...string) *scene {
 	t.Helper()
 	s := newScene(t)
-	s.must(standInForGP3())
 	s.kubectl("label", "namespace", s.Namespace, "pod-security.kubernetes.io/enforce=restricted")
 	helm := exec.CommandContext(s.ctx(), os.Getenv("HELM"), "install", chart, filepath.Join(local.Checkout(), "examples", chart),
 		"--kubeconfig", local.Kubeconfig(), "--namespace", s.Namespace, "--set", strings.Join(settings, ","))

@@ -51,6 +51,7 @@ func (e etcdCluster) expectKeys(member etcdMember, keys ...string) {
 }
 
 func TestEtcdCarriesOnWithoutAMemberThatLostPower(t *testing.T) {
+	standInForGP3(t)
 	t.Parallel()
 	const victim, survivor etcdMember = 0, 1
 	e := installEtcd(t)

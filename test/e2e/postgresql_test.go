@@ -64,6 +64,7 @@ func (db postgres) expectRows(last int) {
 }
 
 func TestPostgreSQLKeepsItsCommitsThroughAFullDiskAndAPowerCut(t *testing.T) {
+	standInForGP3(t)
 	t.Parallel()
 	db := installPostgres(t)
 	db.must(db.insert(1, 1000))
