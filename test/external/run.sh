@@ -27,9 +27,9 @@ define external-xfs ''
 define external-immediate topology.faultcsi.io/node
 
 focus="\[external-ext4\].*($specs)"
-skip='\[Disruptive\]'                        # these need SSH or crictl
-skip="$skip|any volume data source"          # this needs the image of a volume populator
-skip="$skip|recover from invalid target VAC" # this wants an unknown parameter refused, and the driver takes it for a vendor's
+skip='\[Disruptive\]'               # these need SSH or crictl
+skip="$skip|any volume data source" # this needs the image of a volume populator
+
 # move CLASS PATTERN runs some specs on another class than ext4's.
 move() {
 	skip="$skip|\[external-ext4\].*($2)"
