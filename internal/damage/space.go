@@ -1,6 +1,9 @@
 package damage
 
 func (v *volume) Space() (total, free int64, err error) {
+	if err := v.stored.CheckUnlimited(); err != nil {
+		return 0, 0, err
+	}
 	usage, err := v.stored.Usage()
 	return usage.Total, usage.Free, err
 }

@@ -13,7 +13,8 @@ import (
 )
 
 // GrowBallast takes up more of the filesystem's space, or all that is left.
-// The blocks are never written, so they cost the node almost nothing.
+// The blocks are never written, so they cost the node almost nothing. It fails if
+// the volume is limited by the end, since what is withheld cannot be taken.
 func (v *Volume) GrowBallast(bytes int64) error {
 	if bytes <= 0 {
 		return nil
@@ -43,7 +44,7 @@ func (v *Volume) GrowBallast(bytes int64) error {
 		}
 		bytes -= after - before
 	}
-	return nil
+	return v.CheckUnlimited()
 }
 
 // openBallast opens a file that has no name in the volume. A mount of it keeps

@@ -20,19 +20,23 @@ func copyTogether(volumes []*Volume, copies []*os.File, allPaused func() error) 
 		v.Sync()
 		v.trim()
 	}
-	var stills []*still
+	// The account of the disk is the whole node's, so nothing may wait for it while
+	// an image is paused: the room is reserved first, and released last.
 	for i, v := range volumes {
+		release, roomErr := v.reserveCopy(copies[i])
+		if roomErr != nil {
+			return roomErr
+		}
+		defer release()
+	}
+	var stills []*still
+	for _, v := range volumes {
 		held, holdErr := v.holdStill()
 		if holdErr != nil {
 			return holdErr
 		}
 		defer func() { err = errors.Join(err, held.resume(), held.image.Close()) }()
 		stills = append(stills, held)
-		release, roomErr := v.store.reserveRoom(copies[i].Name(), totalLength(held.extents))
-		if roomErr != nil {
-			return roomErr
-		}
-		defer release()
 	}
 	if allPaused != nil {
 		if err := allPaused(); err != nil {
@@ -45,6 +49,20 @@ func copyTogether(volumes []*Volume, copies []*os.File, allPaused func() error) 
 		}
 	}
 	return nil
+}
+
+// reserveCopy sets aside room for the data that the image has now. The disk's
+// margin covers the little that is written before the pause.
+func (v *Volume) reserveCopy(to *os.File) (release func(), err error) {
+	var extents []Extent
+	err = v.withImage(func(image *os.File) (err error) {
+		extents, err = dataExtents(image)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return v.store.reserveRoom(to.Name(), totalLength(extents))
 }
 
 // still is an image that cannot change, and where its data is.

@@ -54,11 +54,14 @@ func (v *Volume) LimitDevices(bytes int64) error {
 	return nil
 }
 
-// DropStaging unmounts the staging path, and leaves the targets as they are.
+// DropStaging unmounts the staging path, and leaves the targets as they are. The
+// guard reaches a filesystem through that path, so any limit stays as it is until
+// the next Stage.
 func (v *Volume) DropStaging() error {
-	v.unwatch()
+	v.replaceGuarded(nil)
 	if v.Staged() {
 		if err := unix.Unmount(v.State().Staging, unix.MNT_DETACH); err != nil {
+			v.watch()
 			return os.NewSyscallError("umount", err)
 		}
 	}

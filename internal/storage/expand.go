@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
 
@@ -62,13 +63,26 @@ func (c Content) needsGrowing() bool { return c.Filesystem != "" && c.Filesystem
 // GrowFilesystem makes a staged filesystem fill its device.
 func (v *Volume) GrowFilesystem(ctx context.Context) error {
 	state := v.State()
-	switch {
-	case state.Block || !state.needsGrowing() || !v.Staged():
+	if state.Block || !state.needsGrowing() || !v.Staged() {
 		return nil
-	case state.Filesystem == Ext4 && len(state.Targets) == 0:
-		return v.remount(ctx)
 	}
-	return v.growMounted(ctx)
+	if state.Filesystem == Ext4 && len(state.Targets) == 0 {
+		if err := v.remount(ctx); err != nil || !v.State().needsGrowing() {
+			return err
+		}
+	}
+	err := v.growMounted(ctx)
+	if errors.Is(err, ErrExhausted) {
+		// After any other kind of error, kubelet would not start a pod that waits for the volume.
+		return failf(ErrWrongState, "the filesystem will grow when the pod is replaced, if there is room by then: %s", err.Error())
+	}
+	return err
+}
+
+// warnUngrown is for a mount that goes on without the room to grow, since a pod
+// is better off with the old size than with no volume.
+func (v *Volume) warnUngrown(cause error) {
+	slog.Warn("mounting a filesystem at its old size", "volume", v.id, "error", cause)
 }
 
 func (v *Volume) growMounted(ctx context.Context) error {
@@ -120,6 +134,9 @@ func (v *Volume) growthBytes() int64 {
 // growUnmounted grows a copy and then swaps it in, since a resize2fs that is
 // killed with the driver can leave the filesystem beyond repair.
 func (v *Volume) growUnmounted(ctx context.Context) error {
+	if err := v.store.CheckRoom(); err != nil {
+		return err
+	}
 	if err := v.fsck(ctx, "-fp"); err != nil {
 		return err
 	}

@@ -10,10 +10,18 @@ import (
 
 // prepareExt4 does what can only be done before the filesystem is mounted.
 func (v *Volume) prepareExt4(ctx context.Context) error {
-	switch condition := v.ext4Condition(); {
-	case condition != notExt4 && v.State().needsGrowing():
-		return v.growUnmounted(ctx)
-	case condition == ext4HasErrors, condition != notExt4 && v.State().Checking:
+	condition := v.ext4Condition()
+	if condition == notExt4 {
+		return nil
+	}
+	if v.State().needsGrowing() {
+		err := v.growUnmounted(ctx)
+		if !errors.Is(err, ErrExhausted) {
+			return err
+		}
+		v.warnUngrown(err)
+	}
+	if condition == ext4HasErrors || v.State().Checking {
 		return v.Check(ctx)
 	}
 	return nil

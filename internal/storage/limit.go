@@ -15,9 +15,9 @@ import (
 // watch puts a volume that is staged under the guard.
 func (v *Volume) watch() {
 	device := v.device.Load()
-	g := &guarded{id: v.id, limiter: filesystemLimiter{v, device.Name()}}
-	if v.State().Block {
-		g.limiter = deviceLimiter{v, device}
+	g := &guarded{id: v.id, limiter: deviceLimiter{v, device}}
+	if !v.State().Block {
+		g.limiter = newFilesystemLimiter(v, device.Name())
 	}
 	v.replaceGuarded(g)
 	v.store.disk.Watch(g)
@@ -48,6 +48,15 @@ func (v *Volume) replaceGuarded(next *guarded) (old *guarded) {
 func (v *Volume) Starved() bool {
 	g := v.guarded.Load()
 	return g != nil && v.store.disk.Starved(g)
+}
+
+// CheckUnlimited fails while the guard withholds some of the volume's free space,
+// which may come back at any time. It needs no lock.
+func (v *Volume) CheckUnlimited() error {
+	if g := v.guarded.Load(); g != nil && v.store.disk.Limited(g) {
+		return failf(ErrWrongState, "the volume's free space is limited, as the disk of node %s is nearly full", v.store.Node)
+	}
+	return nil
 }
 
 // limiter is room.Volume for one way of using a volume.

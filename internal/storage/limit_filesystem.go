@@ -4,6 +4,7 @@ import (
 	"errors"
 	"path/filepath"
 	"strconv"
+	"sync/atomic"
 	"unsafe"
 
 	"github.com/faultcsi/faultcsi/internal/storage/room"
@@ -18,6 +19,18 @@ type filesystemLimiter struct {
 	v *Volume
 	// device is the kernel's name for the volume's device.
 	device string
+	// xfsPoolBytes is remembered, since asking XFS means opening its root, which
+	// can wait for the disk.
+	xfsPoolBytes *atomic.Int64
+}
+
+func newFilesystemLimiter(v *Volume, device string) filesystemLimiter {
+	f := filesystemLimiter{v, device, new(atomic.Int64)}
+	if f.isXFS() {
+		// A volume that has failed cannot tell, and takes no writes anyway.
+		_ = v.WithRoot(func(root int) error { return f.askXFS(root, xfsGetReservedBlocks, &xfsPool{}) })
+	}
+	return f
 }
 
 // These are from xfs_fs.h.
@@ -46,8 +59,22 @@ func (f filesystemLimiter) setPool(bytes int64) error {
 		return sysfs.Write(filepath.Join("fs/ext4", f.device, "reserved_clusters"), strconv.FormatInt(blocks, 10))
 	}
 	return f.v.WithRoot(func(root int) error {
-		return ioctl(root, xfsSetReservedBlocks, unsafe.Pointer(&xfsPool{wanted: uint64(blocks)}))
+		pool := xfsPool{wanted: uint64(blocks)}
+		if err := f.askXFS(root, xfsSetReservedBlocks, &pool); err != nil || pool.held >= pool.wanted {
+			return err
+		}
+		// A pool that is short takes the blocks of deleted files, which would then seem in use still.
+		return f.askXFS(root, xfsSetReservedBlocks, &xfsPool{wanted: max(pool.held, uint64(f.normalPool()/BlockSize))})
 	})
+}
+
+// askXFS gets or sets the pool. Either way the kernel answers with what it is now.
+func (f filesystemLimiter) askXFS(root int, request uintptr, pool *xfsPool) error {
+	err := ioctl(root, request, unsafe.Pointer(pool))
+	if err == nil {
+		f.xfsPoolBytes.Store(int64(pool.wanted) * BlockSize)
+	}
+	return err
 }
 
 // space divides up the filesystem. Its ballast is left out, as that is never written.
@@ -64,11 +91,9 @@ func (f filesystemLimiter) space() (used, free, pool int64, err error) {
 	// ext4 reports its pool as neither used nor free, and XFS as used.
 	pool = usage.Total - usage.Used - usage.Free
 	if f.isXFS() {
-		var xfs xfsPool
-		err = f.v.WithRoot(func(root int) error { return ioctl(root, xfsGetReservedBlocks, unsafe.Pointer(&xfs)) })
-		pool = int64(xfs.held) * BlockSize
+		pool = f.xfsPoolBytes.Load()
 	}
-	return usage.Total - usage.Free - pool - ballast, usage.Free, pool, err
+	return usage.Total - usage.Free - pool - ballast, usage.Free, pool, nil
 }
 
 func (f filesystemLimiter) measure() (room.Usage, error) {

@@ -8,7 +8,8 @@ import (
 )
 
 // Room returns how much more data the node can take. Images are sparse, so this
-// bounds what they hold and not their sizes.
+// bounds what they hold and not their sizes. It measures every staged volume,
+// which CheckRoom does only when the disk is nearly full.
 func (s *Store) Room() (int64, error) { return s.disk.Room() }
 
 // CheckRoom fails with ErrExhausted if the node can take no more data.

@@ -124,7 +124,10 @@ func (v *Volume) mountStaging(ctx context.Context, filesystem Filesystem) error 
 		return v.update(journal.SurvivesPowerLoss, func(s *State) { s.Filesystem, s.FilesystemSize = filesystem, s.Size })
 	}
 	if filesystem == XFS && state.needsGrowing() && !state.MountedReadOnly() {
-		if err := v.growMounted(ctx); err != nil {
+		err := v.growMounted(ctx)
+		if errors.Is(err, ErrExhausted) {
+			v.warnUngrown(err)
+		} else if err != nil {
 			// The next attempt must find the path as this one did.
 			v.unwatch()
 			return errors.Join(err, mountpoint.Unmount(state.Staging))

@@ -20,9 +20,14 @@ func init() {
 		Provoked: ByRunningPod,
 		Heals:    "In place. Growing the volume is a cure too.",
 		Needs:    Needs{Filesystem: true},
-		Damage:   &Damage{While: WhilePublished, Apply: fillDisk, CuredByGrowth: true},
+		Damage:   &Damage{While: WhilePublished, Blocked: freeSpaceUnknown, Apply: fillDisk, CuredByGrowth: true},
 		Undo:     func(_ context.Context, s Env, _ UndoRecord) error { return s.Volume.Space.DropBallast() },
 	})
+}
+
+func freeSpaceUnknown(_ context.Context, s Env) error {
+	_, _, err := s.Volume.Space.Space()
+	return err
 }
 
 func fillDisk(_ context.Context, s Env) (time.Duration, error) {

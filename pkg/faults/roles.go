@@ -89,7 +89,8 @@ type Mounts interface {
 
 // Space is the free blocks and inodes of the mounted filesystem.
 type Space interface {
-	// Space returns the filesystem's size, and the bytes still free.
+	// Space returns the filesystem's size, and the bytes still free. It fails while
+	// some of them are withheld because the node's disk is nearly full.
 	Space() (total, free int64, err error)
 	// FreeInodes returns the number of files that can still be made.
 	FreeInodes() (int64, error)

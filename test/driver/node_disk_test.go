@@ -99,11 +99,16 @@ func (d nodeDisk) empty() {
 	}
 }
 
-// leaveRoom fills the disk until the driver has this much room for new work.
+// keptFree is the floor of the tests that count on an exact amount of room.
+const keptFree = 96 << 20
+
+var keepFree = "--keep-free=" + strconv.Itoa(keptFree)
+
+// leaveRoom fills the disk until a driver with keepFree has this much room for new work.
 func (d nodeDisk) leaveRoom(bytes int64) {
 	d.t.Helper()
 	free, total := d.space()
-	kept := total*15/100 + min(total/20, 2<<30)
+	kept := keptFree + min(total/20, 2<<30)
 	want(d.t, free > kept+bytes, "a disk with more room than that")
 	d.leave(kept + bytes)
 }
@@ -197,7 +202,7 @@ func TestCopiesThatFitSucceedAndTheRestAreRefused(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			d := startOnDisk(t, 900<<20, mkfsExt4Disk)
+			d := startOnDisk(t, 900<<20, mkfsExt4Disk, keepFree)
 			source, neighbour := d.Volume("source", faults.RawBlock).Up(), d.Volume("neighbour", faults.Ext4).Up()
 			mustPour(t, source.DataPath(), size)
 			source.Do(unpublish, unstage, detach, faults.CreateSnapshot)
@@ -232,7 +237,7 @@ func TestCopiesThatFitSucceedAndTheRestAreRefused(t *testing.T) {
 }
 
 func TestFormattingAndGrowingNeedRoomForTheirMetadata(t *testing.T) {
-	d := startOnDisk(t, 640<<20, mkfsExt4Disk)
+	d := startOnDisk(t, 640<<20, mkfsExt4Disk, keepFree)
 	grown := d.Volume("grown", faults.XFS).Up()
 	data := write(t, grown)
 	d.leaveRoom(100 << 20)
@@ -241,10 +246,11 @@ func TestFormattingAndGrowingNeedRoomForTheirMetadata(t *testing.T) {
 	huge.Fails(create, codes.ResourceExhausted, "and this needs 516 MiB")
 
 	grown.Size = 1 << 40
-	grown.Do(faults.ControllerExpandVolume).Fails(faults.NodeExpandVolume, codes.ResourceExhausted, "too full")
+	grown.Do(faults.ControllerExpandVolume).Fails(faults.NodeExpandVolume, codes.FailedPrecondition, "too full")
 	wantData(t, grown, data)
-	grown.Do(unpublish, unstage).Fails(stage, codes.ResourceExhausted, "too full")
-	grown.Do(detach, remove)
+	wantData(t, grown.Do(unpublish, unstage, stage, publish), data)
+	grown.Fails(faults.NodeExpandVolume, codes.FailedPrecondition, "too full")
+	grown.Down()
 
 	huge = d.Volume("huge", faults.Ext4)
 	huge.Size = 1 << 40
@@ -252,13 +258,44 @@ func TestFormattingAndGrowingNeedRoomForTheirMetadata(t *testing.T) {
 	d.WantNothingLeft()
 }
 
-func TestADiskThatIsPastKubeletsThresholdWithoutVolumesIsUsable(t *testing.T) {
-	d := startOnDisk(t, 230<<30, mkfsXFSDisk)
+func TestExt4IsMountedAtItsOldSizeUntilThereIsRoomToGrowIt(t *testing.T) {
+	d := startOnDisk(t, 640<<20, mkfsExt4Disk, keepFree)
+	v := d.Volume("v", faults.Ext4)
+	v.Size = 256 << 20
+	data := write(t, v.Up())
+	mustPour(t, filepath.Join(v.Target, "big"), 32<<20)
+	v.Size = 1 << 40
+	v.Do(unpublish, unstage, faults.ControllerExpandVolume)
+
+	d.leaveRoom(16 << 20)
+	wantData(t, v.Do(stage, publish), data)
+	v.Fails(faults.NodeExpandVolume, codes.FailedPrecondition, "too full")
+	want(t, available(t, v) < 256<<20, "the old size")
+
+	d.empty()
+	wantData(t, v.Do(unpublish, publish, faults.NodeExpandVolume), data)
+	want(t, available(t, v) > 1<<39, "the new size")
+	v.Down()
+	d.WantNothingLeft()
+}
+
+// available returns the free space that a pod sees.
+func available(t *testing.T, v *drivertest.Volume) int64 {
+	t.Helper()
+	var stat unix.Statfs_t
+	must(t, unix.Statfs(v.Target, &stat))
+	return int64(stat.Bavail) * stat.Bsize
+}
+
+func TestADiskThatIsNearKubeletsThresholdsWithoutVolumesIsUsable(t *testing.T) {
+	d := startOnDisk(t, 72<<30, mkfsXFSDisk)
 	_, total := d.space()
-	d.leave(total*15/100 + 1<<30)
+	for _, percent := range []int64{16, 13, 11, 6} {
+		d.leave(total * percent / 100)
+		d.Volume("v", faults.Ext4).Up().Down()
+	}
+	d.leave(2 << 30)
 	d.Volume("v", faults.Ext4).Fails(create, codes.ResourceExhausted, "set the driver's --keep-free lower")
-	d.leave(total * 13 / 100)
-	d.Volume("v", faults.Ext4).Up().Down()
 	d.WantNothingLeft()
 }
 

@@ -6,10 +6,12 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
+	"google.golang.org/grpc/codes"
 
 	"github.com/faultcsi/faultcsi/internal/testing/drivertest"
 	"github.com/faultcsi/faultcsi/internal/testing/testenv"
@@ -19,14 +21,12 @@ import (
 func TestTheVolumeThatFillsTheNodesDiskFailsAlone(t *testing.T) {
 	for kind, refusal := range map[faults.Filesystem]error{faults.Ext4: unix.ENOSPC, faults.XFS: unix.ENOSPC, faults.RawBlock: unix.EPERM} {
 		t.Run(string(kind), func(t *testing.T) {
-			// On a disk this large, kubelet's thresholds are far from its end.
-			d := startOnDisk(t, 48<<30, mkfsXFSDisk)
+			const threshold = 7 << 30
+			d := startOnDisk(t, 48<<30, mkfsXFSDisk, "--keep-free", "7Gi")
 			greedy, neighbour := d.Volume("greedy", kind), d.Volume("neighbour", faults.Ext4)
 			greedy.Size, neighbour.Size = 20<<30, 20<<30
 			greedy.Up()
 			neighbour.Up()
-			_, total := d.space()
-			threshold := total * 15 / 100
 			d.leave(threshold + 1200<<20)
 			d.Restart() // The guard would otherwise be a while in noticing that.
 
@@ -117,4 +117,42 @@ func TestVolumesThatFillTheDiskTogetherShareWhatIsLeft(t *testing.T) {
 			d.WantNothingLeft()
 		})
 	}
+}
+
+// startLimited returns a volume that the guard has limited. Emptying the disk lifts that.
+func startLimited(t *testing.T, kind faults.Filesystem) (nodeDisk, *drivertest.Volume) {
+	t.Helper()
+	d := startOnDisk(t, 4<<30, mkfsExt4Disk, "--keep-free", "1Gi")
+	v := d.Volume("v", kind)
+	v.Size = 2 << 30
+	v.Up()
+	d.leave(1<<30 + 128<<20)
+	d.Restart() // The guard would otherwise be a while in noticing that.
+	_, writeErr, _ := pour(filepath.Join(v.Target, "big"), 1<<30)
+	want(t, errors.Is(writeErr, unix.ENOSPC), fmt.Sprint("ENOSPC, but got ", writeErr))
+	return d, v
+}
+
+func TestDiskFullWaitsForALimitToLift(t *testing.T) {
+	d, v := startLimited(t, faults.Ext4)
+	rule := v.SetRules("disk-full").AwaitState("disk-full", faults.Pending)
+	want(t, strings.Contains(fmt.Sprint(rule), "nearly full"), fmt.Sprint("the reason, in ", rule))
+	d.empty()
+	v.AwaitState("disk-full", faults.Active)
+	want(t, available(t, v) < 1<<20, "a full volume")
+	v.SetRules("")
+	want(t, available(t, v) > 1<<30, "no limit")
+	v.Down()
+	d.WantNothingLeft()
+}
+
+func TestALimitOutlastsTheLossOfTheStagingMount(t *testing.T) {
+	d, v := startLimited(t, faults.XFS)
+	v.SetRules("missing-staging-device").At("second").Fails(publish, codes.Internal, "does not exist")
+	want(t, available(t, v) < 256<<20, "the limit still")
+	v.SetRules("")
+	d.empty()
+	testenv.Eventually(t, "the limit to lift", func() bool { return available(t, v) > 1<<30 })
+	v.Down()
+	d.WantNothingLeft()
 }

@@ -14,8 +14,11 @@ import (
 // housekeeping, so no rule applies to them. peer.proto says what each does.
 
 func (s *server) HasRoom(context.Context, *emptypb.Empty) (*peerpb.HasRoomResponse, error) {
-	room, err := s.Store.Room()
-	return &peerpb.HasRoomResponse{HasRoom: room > 0}, err
+	err := s.Store.CheckRoom()
+	if errors.Is(err, storage.ErrExhausted) {
+		return &peerpb.HasRoomResponse{}, nil
+	}
+	return &peerpb.HasRoomResponse{HasRoom: err == nil}, err
 }
 
 func (s *server) Inspect(_ context.Context, request *peerpb.Ref) (*peerpb.InspectResponse, error) {

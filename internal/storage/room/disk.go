@@ -41,7 +41,8 @@ type Disk struct {
 	reservations map[*reservation]bool
 	volumes      map[Volume]*watched
 	// tight says that the guard's last look found the disk nearly full.
-	tight bool
+	tight  bool
+	census census
 }
 
 // New returns the account of a disk. It watches nothing until Guard runs.
@@ -94,31 +95,25 @@ func (d *Disk) level(unwritten int64) (level, error) {
 		l.promised += max(r.goal-Allocated(r.path), 0)
 	}
 	// This comes last, so that what is written meanwhile counts twice, not never.
-	var stat unix.Statfs_t
-	if err := unix.Statfs(d.config.Dir, &stat); err != nil {
-		return l, &os.PathError{Op: "statfs", Path: d.config.Dir, Err: err}
+	total, free, err := d.space()
+	if err != nil {
+		return l, err
 	}
-	total := int64(stat.Blocks) * stat.Bsize
-	l.free, l.floor, l.margin = int64(stat.Bavail)*stat.Bsize, d.config.Floor, min(total/20, 2<<30)
+	l.free, l.floor, l.margin = free, d.config.Floor, marginOf(total)
 	if l.floor == 0 {
-		l.floor = defaultFloor(total, l.free, l.margin, d.config.Stored)
+		l.floor = d.defaultFloor(total, free)
 	}
 	return l, nil
 }
 
-// defaultFloor is the higher of kubelet's default eviction thresholds: 15% for
-// imagefs and 10% for nodefs. One that the disk would be past even with no
-// volumes is passed over. Either it is switched off, as in kind, or keeping
-// volumes from the disk would not help.
-func defaultFloor(total, free, least int64, stored func() int64) int64 {
-	stored = sync.OnceValue(stored)
-	for _, percent := range []int64{15, 10} {
-		threshold := total * percent / 100
-		if free > threshold || free+stored() > threshold {
-			return threshold
-		}
+func marginOf(total int64) int64 { return min(total/20, 2<<30) }
+
+func (d *Disk) space() (total, free int64, err error) {
+	var stat unix.Statfs_t
+	if err := unix.Statfs(d.config.Dir, &stat); err != nil {
+		return 0, 0, &os.PathError{Op: "statfs", Path: d.config.Dir, Err: err}
 	}
-	return least
+	return int64(stat.Blocks) * stat.Bsize, int64(stat.Bavail) * stat.Bsize, nil
 }
 
 // dirtyOnMachine bounds the data that volumes hold only in memory.

@@ -28,15 +28,18 @@ const (
 // writes. A volume that writes little is left alone, and has space to go on in.
 //
 // The guard looks again before half of the room could be used, so with plenty of
-// room it all but sleeps.
+// room it all but sleeps. With little room, it asks the volumes only when a glance
+// at the machine shows that something has been written.
 func (d *Disk) Guard(ctx context.Context) {
+	var last lookout
 	for {
 		began := time.Now()
-		pause := d.look()
+		pause := last.lookIfChanged(d, d.glance())
 		select {
 		case <-ctx.Done():
 			return
 		case <-d.wake:
+			last = lookout{}
 		case <-time.After(max(pause, min(4*time.Since(began), safePause))): // Many volumes must not take a whole core.
 		}
 	}
@@ -49,14 +52,15 @@ func (d *Disk) wakeGuard() {
 	}
 }
 
-// look starts what each volume needs, and returns how long the next look can wait.
-func (d *Disk) look() time.Duration {
+// look starts what each volume needs, and returns how long the next look can wait,
+// and whether no volume is limited.
+func (d *Disk) look() (pause time.Duration, calm bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	l, err := d.level(d.measureVolumes())
 	if err != nil {
 		slog.Error("measuring the node's disk failed", "error", err)
-		return longestPause
+		return longestPause, false
 	}
 	room := max(l.forGrowth(), 0)
 	d.tight = room < nearlyFull
@@ -79,11 +83,11 @@ func (d *Disk) look() time.Duration {
 		w.growing = false
 	}
 
-	pause := time.Duration(min(float64(room)/2/fastestFill, longestPause.Seconds()) * float64(time.Second))
+	pause = time.Duration(min(float64(room)/2/fastestFill, longestPause.Seconds()) * float64(time.Second))
 	if free <= room+tolerance {
-		return max(pause, safePause)
+		return max(pause, safePause), limited == 0
 	}
-	return max(pause, shortestPause)
+	return max(pause, shortestPause), limited == 0
 }
 
 // overruns reports whether the volume is to be limited.

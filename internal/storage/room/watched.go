@@ -9,7 +9,7 @@ import (
 type Volume interface {
 	// String names the volume in the log.
 	String() string
-	// Measure must not block.
+	// Measure must not block, even while the volume's image is paused.
 	Measure() (Usage, error)
 	// Limit withholds free space, or gives it back, so that Used stops at ceiling.
 	Limit(ceiling int64) error
@@ -47,6 +47,17 @@ type watched struct {
 	resizing, settling bool
 	// idleUntil spaces out the attempts on a volume that has failed.
 	idleUntil time.Time
+}
+
+// measure keeps the last figures of a volume that cannot give any.
+func (w *watched) measure(v Volume) {
+	if w.resizing {
+		return // While space changes hands, it is not clear whose it is.
+	}
+	usage, err := v.Measure()
+	if err == nil {
+		w.record(usage)
+	}
 }
 
 // record takes in a new measurement.
@@ -98,28 +109,31 @@ func (d *Disk) Forget(v Volume) {
 	delete(d.volumes, v)
 }
 
-// Starved reports whether a volume is short of space because the disk is.
-func (d *Disk) Starved(v Volume) bool {
+// Limited reports whether some of a volume's free space is withheld.
+func (d *Disk) Limited(v Volume) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	w := d.volumes[v]
 	if w == nil || !w.limited {
 		return false
 	}
-	l, err := d.level(d.measureVolumes())
-	return err == nil && l.forNewWork() <= 0 && (w.Withheld > 0 || w.resizing)
+	w.measure(v)
+	return w.Withheld > 0 || w.resizing
+}
+
+// Starved reports whether a volume is short of space because the disk is.
+func (d *Disk) Starved(v Volume) bool {
+	if !d.Limited(v) {
+		return false
+	}
+	room, err := d.Room()
+	return err == nil && room == 0
 }
 
 // measureVolumes returns a bound of their unwritten data. The caller holds d.mu.
 func (d *Disk) measureVolumes() (unwritten int64) {
 	for v, w := range d.volumes {
-		// While space changes hands, it is not clear whose it is.
-		if !w.resizing {
-			usage, err := v.Measure()
-			if err == nil {
-				w.record(usage)
-			}
-		}
+		w.measure(v)
 		unwritten += w.unwritten
 	}
 	return unwritten
