@@ -9,6 +9,12 @@ import (
 
 	"github.com/faultcsi/faultcsi/internal/storage/kernel"
 	"github.com/faultcsi/faultcsi/internal/storage/sysfs"
+	"github.com/faultcsi/faultcsi/pkg/faults"
+)
+
+var (
+	errStopped  = errors.New("the filesystem has stopped, and can turn read-only only once it is mounted afresh")
+	errWritable = errors.New("the volume's mount options tell ext4 to carry on after an error")
 )
 
 func (v *volume) TurnReadOnly() error {
@@ -17,18 +23,38 @@ func (v *volume) TurnReadOnly() error {
 		return err
 	}
 	v.stored.Sync()
-	// After an error these kernels fail everything with EIO, reads too. The only way
-	// to detect that is to cause an error, which cannot be taken back.
-	if kernel.AtLeast(6, 6) && !kernel.AtLeast(6, 15) {
+	if kernel.StopsExt4OnError() {
 		err = remountReadOnly(root)
 	} else {
-		trigger := filepath.Join("fs/ext4", filepath.Base(v.stored.Device()), "trigger_fs_error")
-		err = sysfs.Write(trigger, "bad block bitmap checksum")
+		err = v.triggerError()
 	}
-	if err != nil {
+	busy := errors.Is(err, unix.EBUSY)
+	if err != nil && !busy {
 		return err
 	}
-	return checkReadOnly(root)
+	err = checkReadOnly(root)
+	if busy && errors.Is(err, errWritable) {
+		return faults.ErrHasWriters
+	}
+	return err
+}
+
+func (v *volume) RaiseFilesystemError() (stopped bool, err error) {
+	root, err := v.stored.Root()
+	if err != nil {
+		return false, err
+	}
+	if err := v.triggerError(); err != nil {
+		return false, err
+	}
+	if err := checkReadOnly(root); !errors.Is(err, errStopped) {
+		return false, err
+	}
+	return true, nil
+}
+
+func (v *volume) triggerError() error {
+	return sysfs.Write(filepath.Join("fs/ext4", filepath.Base(v.stored.Device()), "trigger_fs_error"), "bad block bitmap checksum")
 }
 
 // checkReadOnly says why a write would get anything but EROFS. Removing an attribute
@@ -38,12 +64,13 @@ func checkReadOnly(root string) error {
 	case errors.Is(err, unix.EROFS):
 		return nil
 	case errors.Is(err, unix.EIO):
-		return errors.New("the filesystem has stopped, and can turn read-only only once it is mounted afresh")
+		return errStopped
 	}
-	return errors.New("the volume's mount options tell ext4 to carry on after an error")
+	return errWritable
 }
 
-// remountReadOnly changes the filesystem itself, and so every mount of it.
+// remountReadOnly changes the filesystem itself, and so every mount of it. It fails with
+// EBUSY while a file is open for writing, or a deleted one is held, as disk-full's is.
 func remountReadOnly(root string) error {
 	fd, err := unix.Fspick(unix.AT_FDCWD, root, unix.FSPICK_CLOEXEC)
 	if err != nil {
@@ -52,10 +79,6 @@ func remountReadOnly(root string) error {
 	defer unix.Close(fd)
 	if err = unix.FsconfigSetFlag(fd, "ro"); err == nil {
 		err = unix.FsconfigReconfigure(fd)
-	}
-	if errors.Is(err, unix.EBUSY) {
-		return errors.New("on Linux 6.6 to 6.14, ext4 turns read-only only while no file is open for writing, " +
-			"and no deleted file is held, as disk-full's is: otherwise use io-error errno=EROFS op=write,create")
 	}
 	return os.NewSyscallError("fsconfig", err)
 }

@@ -86,6 +86,9 @@ func (r *rule) describe(f facts, now time.Time, layerErr error) faults.RuleStatu
 	if state == faults.Armed && why == nil {
 		described.Reason = cmp.Or(r.hint, r.parsed.Fault.Note)
 	}
+	if own := r.record(""); state == faults.Active && why == nil && own != nil {
+		described.Reason = own.Remark
+	}
 	return described
 }
 

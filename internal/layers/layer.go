@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"os"
 	"runtime/debug"
 	"sync/atomic"
 	"time"
@@ -17,7 +18,7 @@ import (
 )
 
 const (
-	// answerTime is how long SetRules waits for a process that may be stopped or wedged.
+	// answerTime is how long an order waits for a process that may be stopped or wedged.
 	answerTime = 10 * time.Second
 	// warningTime is how long Abort does.
 	warningTime = 2 * time.Second
@@ -77,6 +78,18 @@ func (l *Layer) SetRules(ctx context.Context, rules []Rule) error {
 	for _, r := range rules {
 		o.Rules = append(o.Rules, ruleText{Key: r.Key, Text: r.Rule.String(), Progress: r.Progress})
 	}
+	return l.send(ctx, o)
+}
+
+// TurnReadOnly makes every change fail with EROFS, on open files too, until the layer stops.
+func (l *Layer) TurnReadOnly(ctx context.Context) error {
+	if err := os.WriteFile(l.manager.dir(l.mountPoint).Path(readOnlyFile), nil, 0o600); err != nil {
+		return err
+	}
+	return l.send(ctx, order{ReadOnly: true})
+}
+
+func (l *Layer) send(ctx context.Context, o order) error {
 	ctx, cancel := context.WithTimeout(ctx, answerTime)
 	defer cancel()
 	switch err := l.conn.Call(ctx, o); {

@@ -102,6 +102,9 @@ func (m *Manager) Stop(mountPoint string) error {
 		delete(m.connected, mountPoint)
 	}
 	m.mu.Unlock()
+	if err := os.RemoveAll(m.dir(mountPoint).Path(readOnlyFile)); err != nil {
+		return err
+	}
 	if !mountpoint.IsMounted(mountPoint) {
 		return nil
 	}
@@ -134,6 +137,12 @@ func end(dir process.Dir, mountPoint string) error {
 
 // Lost reports whether no process serves the layer at a mount point.
 func (m *Manager) Lost(mountPoint string) bool { return m.dir(mountPoint).Gone() }
+
+// ReadOnly reports whether the layer at a mount point has been turned read-only.
+func (m *Manager) ReadOnly(mountPoint string) bool {
+	_, err := os.Stat(m.dir(mountPoint).Path(readOnlyFile))
+	return err == nil
+}
 
 // Forget deletes the counts of a layer that is stopped for good.
 func (m *Manager) Forget(mountPoint string) error { return os.RemoveAll(string(m.dir(mountPoint))) }

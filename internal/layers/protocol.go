@@ -4,8 +4,13 @@ package layers
 
 import "github.com/faultcsi/faultcsi/pkg/faults"
 
-// countsFile is the name of a layer's counts.Table in its process.Dir.
-const countsFile = "counts"
+// The names of files in a layer's process.Dir.
+const (
+	// countsFile is its counts.Table.
+	countsFile = "counts"
+	// readOnlyFile is there while it is read-only, so that any driver can tell without asking.
+	readOnlyFile = "read-only"
+)
 
 // order is a call from the driver to a layer's process.
 type order struct {
@@ -13,9 +18,11 @@ type order struct {
 	// cannot overtake the next.
 	Serial uint64
 	// Aborting warns that the connection to the kernel is about to be ended.
-	// Without it, the order is to put Rules in force.
 	Aborting bool
-	Rules    []ruleText
+	// ReadOnly says to refuse every change from now on.
+	ReadOnly bool
+	// Rules are put in force by an order that is neither of those.
+	Rules []ruleText
 }
 
 // ruleText is a Rule on its way to another process.

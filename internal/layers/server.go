@@ -59,11 +59,15 @@ func (s *server) accept(listener net.Listener) {
 
 func (s *server) serve(driver *driverConn) {
 	driver.Serve(func(_ context.Context, o order) error {
-		if o.Aborting {
+		switch {
+		case o.Aborting:
 			s.layer.StopCaching()
-			return nil
+		case o.ReadOnly:
+			s.layer.TurnReadOnly()
+		default:
+			return s.setRules(driver, o)
 		}
-		return s.setRules(driver, o)
+		return nil
 	})
 	s.ordering.Lock()
 	defer s.ordering.Unlock()

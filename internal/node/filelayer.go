@@ -44,6 +44,14 @@ func (v *engineVolume) AbortLayer() error {
 	return nil
 }
 
+// TurnLayerReadOnly implements faults.Layer.
+func (v *engineVolume) TurnLayerReadOnly(ctx context.Context) (layered bool, err error) {
+	if layer := v.layer(); layer != nil {
+		return true, layer.TurnReadOnly(ctx)
+	}
+	return false, nil
+}
+
 // fileLayer implements engine.FileLayer.
 type fileLayer struct{ layer *layers.Layer }
 

@@ -15,6 +15,8 @@ type Layers interface {
 	Stop(mountPoint string) error
 	// Lost reports whether nothing serves the layer.
 	Lost(mountPoint string) bool
+	// ReadOnly reports whether the layer refuses every change.
+	ReadOnly(mountPoint string) bool
 	// Forget deletes what is kept of the layers that were at a mount point.
 	Forget(mountPoint string) error
 }
@@ -29,8 +31,9 @@ func (v *Volume) LayerPath() string { return v.mountPath(layerMount) }
 // Layered reports whether the volume's targets go through a layer, live or lost.
 func (v *Volume) Layered() bool { return mountpoint.IsMounted(v.LayerPath()) }
 
-func (v *Volume) layerLost() bool {
-	return v.Layered() && (v.store.Layers == nil || v.store.Layers.Lost(v.LayerPath()))
+func (v *Volume) layerFailed() bool {
+	layers := v.store.Layers
+	return v.Layered() && (layers == nil || layers.Lost(v.LayerPath()) || layers.ReadOnly(v.LayerPath()))
 }
 
 // startLayer starts the layer that the volume is to have, if any.

@@ -2,6 +2,7 @@ package faults
 
 import (
 	"context"
+	"errors"
 	"time"
 )
 
@@ -35,7 +36,7 @@ func init() {
 		Needs:    Needs{NotXFS: "XFS shuts down rather than turn read-only: use power-loss or disk-failure"},
 		Damage: &Damage{
 			While: WhilePublished,
-			Apply: func(_ context.Context, s Env) (time.Duration, error) { return 0, s.Volume.Device.TurnReadOnly() },
+			Apply: func(ctx context.Context, s Env) (time.Duration, error) { return 0, turnReadOnly(ctx, s) },
 		},
 		Undo: awaitRemount,
 	})
@@ -58,6 +59,29 @@ func init() {
 		},
 		Undo: restoreDevice,
 	})
+}
+
+const stoppedRemark = "reads and writes get EIO rather than EROFS, as after any ext4 error on this node's kernel: " +
+	"for EROFS, use the file layer"
+
+// turnReadOnly gives EROFS if the kernel or the file layer can, and otherwise what a real error gives.
+func turnReadOnly(ctx context.Context, s Env) error {
+	// A driver that was killed may have stopped the filesystem already.
+	if record, _ := s.UndoLog.Lookup(""); record.Remark == "" {
+		if err := s.Volume.Device.TurnReadOnly(); !errors.Is(err, ErrHasWriters) {
+			return err
+		}
+		if layered, err := s.Volume.Layer.TurnLayerReadOnly(ctx); layered {
+			return err
+		}
+		if err := s.UndoLog.Record(UndoRecord{Remark: stoppedRemark}); err != nil {
+			return err
+		}
+	}
+	if stopped, err := s.Volume.Device.RaiseFilesystemError(); stopped || err != nil {
+		return err
+	}
+	return s.UndoLog.Record(UndoRecord{})
 }
 
 // restoreDevice is Fault.Undo for damage to the device, which its filesystem may

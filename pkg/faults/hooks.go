@@ -37,6 +37,8 @@ type UndoRecord struct {
 	// Offset and Data mean what the fault makes them, such as bytes of the disk as they were.
 	Offset int64  `json:"offset,omitempty"`
 	Data   []byte `json:"data,omitempty"`
+	// Remark, in a Damage's own record, is shown in the status of its active rule.
+	Remark string `json:"remark,omitempty"`
 }
 
 // UndoLog is a rule's durable list of what healing must do.

@@ -1,6 +1,9 @@
 package faults
 
-import "context"
+import (
+	"context"
+	"errors"
+)
 
 // Volume is what a fault can do to its own volume, by role. It can reach no other.
 type Volume struct {
@@ -47,6 +50,10 @@ type Disk interface {
 	SkipCopy() (restore func())
 }
 
+// ErrHasWriters is TurnReadOnly's answer on a kernel that can do so only while no file
+// is open for writing, and no deleted file is held.
+var ErrHasWriters = errors.New("the filesystem has writers")
+
 // Device is the volume's loop device, and the filesystem that stands on it.
 type Device interface {
 	Detach() error
@@ -56,8 +63,11 @@ type Device interface {
 	ReleaseDevice(holder string)
 	// SetDeviceFailed makes all I/O to the device fail, or work again.
 	SetDeviceFailed(failed bool) error
-	// TurnReadOnly makes ext4 act as if it had found corruption.
+	// TurnReadOnly makes ext4 fail every change with EROFS, or returns ErrHasWriters.
 	TurnReadOnly() error
+	// RaiseFilesystemError makes ext4 act as if it had found corruption. It reports
+	// whether this kernel then stopped the filesystem, rather than turn it read-only.
+	RaiseFilesystemError() (stopped bool, err error)
 	// CutPower stops the filesystem and drops all that was not synced.
 	CutPower() error
 }
@@ -135,6 +145,9 @@ type Files interface {
 type Layer interface {
 	// AbortLayer breaks its connection to the kernel.
 	AbortLayer() error
+	// TurnLayerReadOnly makes it fail every change with EROFS. It does nothing, and
+	// reports so, if no layer serves the volume.
+	TurnLayerReadOnly(context.Context) (layered bool, err error)
 }
 
 // Node is what a node-wide fault can do to the driver.

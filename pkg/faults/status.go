@@ -67,7 +67,8 @@ type RuleStatus struct {
 	State State  `json:"state"`
 	// Source is set for a rule that is inherited from a weaker source than the Status's.
 	Source Source `json:"source,omitempty"`
-	// Reason says why a rule is pending or refused, or what it still waits for.
+	// Reason says why a rule is pending or refused, what it still waits for, or
+	// how its effect differs on this node.
 	Reason string `json:"reason,omitempty"`
 	Fired  int64  `json:"fired"`
 	// Seed is set for a rule that uses one.

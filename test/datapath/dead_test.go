@@ -71,25 +71,39 @@ func TestDiskFailureOfARawDevice(t *testing.T) {
 	})
 }
 
-func readOnlyWaitsForWriters() bool { return kernel.AtLeast(6, 6) && !kernel.AtLeast(6, 15) }
-
-func TestReadOnly(t *testing.T) {
+func TestReadOnlyWithNoWriter(t *testing.T) {
 	on(t, []setup{ext4, layeredExt4}, func(t *testing.T, p *pod) {
-		open := p.open("open", 0)
-		p.SetRules("read-only")
-		switch _, err := open.WriteString("x"); {
-		case readOnlyWaitsForWriters():
-			must(t, err)
-			p.AwaitState("read-only", faults.Pending)
-			p.closeFiles()
-		case kernel.AtLeast(6, 15):
-			wantErrno(t, "an open file", err, unix.EROFS)
-		default: // The write may go into the cache, as after any real error.
-			wantErrno(t, "an open file", cmp.Or(err, open.Sync()), unix.EROFS)
-		}
-		p.AwaitState("read-only", faults.Active)
+		equal(t, "the remark", p.SetRules("read-only").AwaitState("read-only", faults.Active).Reason, "")
 		wantErrno(t, "a new file", p.write("new", nil), unix.EROFS)
 		equal(t, "the witness", p.read("witness"), string(witness))
+		p.healByReplacement("read-only")
+	})
+}
+
+// A database always has a file open for writing.
+func TestReadOnlyStrikesAFileThatIsOpen(t *testing.T) {
+	on(t, []setup{ext4, layeredExt4}, func(t *testing.T, p *pod) {
+		want, stops := unix.EROFS, kernel.StopsExt4OnError() && p.setup == ext4
+		if stops {
+			want = unix.EIO
+		}
+		open := p.open("open", 0)
+		p.SetRules("read-only").AwaitState("read-only", faults.Active)
+		p.Driver.Restart()
+		rule := p.AwaitState("read-only", faults.Active)
+		equal(t, "EIO in the remark "+rule.Reason, strings.Contains(rule.Reason, "EIO"), stops)
+
+		_, err := open.WriteString("x")
+		if !kernel.AtLeast(6, 6) { // The write may go into the cache, as after any real error.
+			err = cmp.Or(err, open.Sync())
+		}
+		wantErrno(t, "an open file", err, want)
+		wantErrno(t, "a new file", p.write("new", nil), want)
+		if stops {
+			wantErrno(t, "a read", errorOf(p.readDisk()), unix.EIO)
+		} else {
+			equal(t, "the witness", p.read("witness"), string(witness))
+		}
 		p.healByReplacement("read-only")
 	})
 }

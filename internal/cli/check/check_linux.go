@@ -106,6 +106,6 @@ func (n Node) Differences() []string {
 	when(!n.KernelAtLeast(6, 4), "Before Linux 6.4, disk-failure stops ext4 at once, so healing it always needs a new pod.")
 	when(!n.KernelAtLeast(6, 6), "Before Linux 6.6, under read-only a write to a file that was already open can succeed, and its fsync gets EROFS.")
 	when(n.KernelAtLeast(6, 6) && !n.KernelAtLeast(6, 15),
-		"On Linux 6.6 to 6.14, read-only stays pending while a file is open for writing. For such a pod, use io-error errno=EROFS op=write,create.")
+		"On Linux 6.6 to 6.14, read-only gives EIO rather than EROFS to a pod that has a file open for writing, as a database has. On the file layer (--layer file) it gives EROFS.")
 	return found
 }

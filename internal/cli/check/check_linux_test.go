@@ -21,12 +21,12 @@ func linux(major, minor uint) func(uint, uint) bool {
 
 func TestEachLackIsOneDifference(t *testing.T) {
 	for want, spoil := range map[string]func(*Node){
-		"":              func(*Node) {},
-		"No volume":     func(n *Node) { n.Volumes = unix.ENODEV },
-		"io-error and":  func(n *Node) { n.FUSE = unix.ENOENT },
-		"faultcsi-xfs":  func(n *Node) { n.XFS = unix.ENODEV },
-		"snapshotted":   func(n *Node) { n.Pause = unix.ENOSYS },
-		"stays pending": func(n *Node) { n.KernelAtLeast = linux(6, 8) },
+		"":             func(*Node) {},
+		"No volume":    func(n *Node) { n.Volumes = unix.ENODEV },
+		"io-error and": func(n *Node) { n.FUSE = unix.ENOENT },
+		"faultcsi-xfs": func(n *Node) { n.XFS = unix.ENODEV },
+		"snapshotted":  func(n *Node) { n.Pause = unix.ENOSYS },
+		"gives EIO":    func(n *Node) { n.KernelAtLeast = linux(6, 8) },
 	} {
 		node := Node{CanGrowMountedExt4: true, KernelAtLeast: linux(6, 15), DataMount: mountinfo.Info{FSType: "ext4", Optional: "shared:1"}}
 		spoil(&node)

@@ -30,6 +30,8 @@ type fileSystem struct {
 	helperIDs sync.Map // the threads of our own helper processes, which no rule strikes
 	// ending makes the kernel ask about every file, so that it learns of an abort.
 	ending atomic.Bool
+	// readOnly closes the writeGate.
+	readOnly atomic.Bool
 }
 
 func newFileSystem(device int, nodes *nodeTable, spillDir string, canBypassCache bool) *fileSystem {

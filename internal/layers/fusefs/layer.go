@@ -93,7 +93,7 @@ func mountDevice(mountpoint string) (int, error) {
 }
 
 func (l *Layer) serve() error {
-	server, err := fuse.NewServer(l.fs, fmt.Sprintf("/dev/fd/%d", l.fs.device), &fuse.MountOptions{
+	server, err := fuse.NewServer(writeGate{l.fs}, fmt.Sprintf("/dev/fd/%d", l.fs.device), &fuse.MountOptions{
 		MaxWrite:             maxRequestBytes,
 		MaxBackground:        maxBackground,
 		EnableLocks:          true,

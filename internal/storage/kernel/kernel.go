@@ -13,3 +13,7 @@ func AtLeast(major, minor uint) bool {
 	release, err := version.ParseGeneric(unix.ByteSliceToString(system.Release[:]))
 	return err == nil && release.AtLeast(version.MajorMinor(major, minor))
 }
+
+// StopsExt4OnError reports whether ext4 fails everything with EIO after an error, reads
+// too, rather than turn read-only. Only an error would show it, and that cannot be taken back.
+func StopsExt4OnError() bool { return AtLeast(6, 6) && !AtLeast(6, 15) }

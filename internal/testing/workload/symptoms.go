@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/faultcsi/faultcsi/internal/storage/kernel"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
@@ -144,7 +145,7 @@ var symptoms = map[string]symptom{
 
 	"disk-full":    {sign: breaks(creating, noSpace, (*Workload).hasNoBlocks)},
 	"inodes-full":  {sign: breaks(creating, noSpace, (*Workload).hasNoInodes)},
-	"read-only":    {like: aDeadFilesystem, sign: breaks(creating, "read-only file system", (*Workload).isReadOnly)},
+	"read-only":    {like: aDeadFilesystem, sign: turnsReadOnly},
 	"power-loss":   {like: aDeadFilesystem, sign: breaks(creating, ioError, (*Workload).isShutDown)},
 	"torn-write":   {options: "path=" + scratch, like: aDeadFilesystem, sign: breaks(overwriting, ioError, (*Workload).isShutDown)},
 	"stale-mount":  {sign: breaks(overwriting, "transport endpoint is not connected", (*Workload).layerIsCut)},
@@ -191,6 +192,15 @@ func spoils(rpc faults.RPC, text string, state func(*Workload) bool) func(*Workl
 // breaks is spoils for one of the pod's operations.
 func breaks(op podOp, text string, state func(*Workload) bool) func(*Workload, outcome) sign {
 	return func(w *Workload, o outcome) sign { return signOf(o.op != "" && state(w), o.op == op && o.says(text)) }
+}
+
+// turnsReadOnly allows for the kernels on which disk-full's deleted file keeps ext4 from that.
+func turnsReadOnly(w *Workload, o outcome) sign {
+	usual := breaks(creating, "read-only file system", (*Workload).isReadOnly)(w, o)
+	if !kernel.StopsExt4OnError() || o.op == "" || !w.hasNoBlocks() {
+		return usual
+	}
+	return max(usual, breaks(creating, ioError, (*Workload).isShutDown)(w, o))
 }
 
 // holds is a call that does not return, and whose work is not done.
