@@ -25,7 +25,7 @@ for last; do :; done
 case "${0##*/} $*" in
 $FAILING) echo "it broke" >&2; exit 1 ;;
 "go build"*) echo "$GOOS/$GOARCH $CGO_ENABLED $(head -1 go.mod)" >"$(echo "$*" | sed 's/.* -o \([^ ]*\) .*/\1/')" ;;
-*" build "*) rm -rf "$MACHINE/context"; cp -pr "$last" "$MACHINE/context"; echo "Step 1/4" ;;
+*" build "*) rm -rf "$MACHINE/context"; cp -pr "$last" "$MACHINE/context"; printf 'Sending 1MB\rSending 2MB\r\r\nStep 1/4' ;;
 *" save "*) echo "$last" >"$3" ;;
 *" images list "*) cat "$MACHINE/$2" ;;
 *" images import "*) cat >>"$MACHINE/$3" ;;
@@ -106,7 +106,7 @@ func TestNodesThatLackTheImageGetIt(t *testing.T) {
 		if m.read("context/faultcsi") != string(program) || strings.Contains(m.read("context/Dockerfile"), "golang") {
 			t.Error("the image is not built around the running program")
 		}
-		if !strings.Contains(m.progress.String(), "Step 1/4") {
+		if !strings.Contains(m.progress.String(), "\nSending 2MB\nStep 1/4\n") {
 			t.Errorf("the build's output is not shown:\n%s", &m.progress)
 		}
 
