@@ -7,8 +7,8 @@ import (
 	"testing"
 	"time"
 
-	. "github.com/onsi/ginkgo/v2" //nolint:revive,staticcheck // That is how Ginkgo suites are written.
-	. "github.com/onsi/gomega"    //nolint:revive,staticcheck // Likewise.
+	. "github.com/onsi/ginkgo/v2" //nolint:revive // That is how Ginkgo suites are written.
+	. "github.com/onsi/gomega"    //nolint:revive // Likewise.
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"

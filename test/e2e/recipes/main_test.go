@@ -83,16 +83,16 @@ func TestTheShellRecipes(t *testing.T) {
 
 func TestThePagesExcerptsAreInTheirFiles(t *testing.T) {
 	words := func(text string) string { return strings.Join(strings.Fields(text), " ") }
-	var files string
+	var files strings.Builder
 	for _, name := range []string{"ginkgo_test.go", checkout + "/examples/ci/github-actions.yml", checkout + "/examples/ci/chainsaw-test.yaml"} {
 		content, err := os.ReadFile(name)
 		if err != nil {
 			t.Fatal(err)
 		}
-		files += words(string(content))
+		files.WriteString(words(string(content)))
 	}
 	for _, excerpt := range append(codeBlocks(t, "go"), codeBlocks(t, "yaml")...) {
-		if !strings.Contains(files, words(excerpt)) {
+		if !strings.Contains(files.String(), words(excerpt)) {
 			t.Errorf("no file has:\n%s", excerpt)
 		}
 	}
