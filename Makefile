@@ -59,9 +59,10 @@ test-race-e2e: packages
 	@$(call on-fresh-cluster,PROGRAM=bin/faultcsi-race,$(GO_TEST) -tags e2e -run '^TestReliability' $(TESTFLAGS) ./test/e2e && \
 		{ $(SUDO) grep -rh -A40 'DATA RACE' .cluster/logs; test $$? = 1; })
 
-# The cluster's own tests go last, since they kill its nodes.
+# The recipes go by themselves, since Ginkgo refuses -parallel. The cluster's own tests go last, since they kill its nodes.
 test-e2e: $(HELM)
-	@$(call on-fresh-cluster,EXTRAS=examples,$(GO_TEST) -tags e2e -p 1 -parallel 16 -skip '^Test(Bare|Reliability)' $(TESTFLAGS) ./test/e2e/... ./examples/... ./test/cluster)
+	@$(call on-fresh-cluster,EXTRAS=examples,$(GO_TEST) -tags e2e $(TESTFLAGS) ./test/recipes && \
+		$(GO_TEST) -tags e2e -p 1 -parallel 16 -skip '^Test(Bare|Reliability)' $(TESTFLAGS) ./test/e2e/... ./examples/... ./test/cluster)
 
 test-bare: $(HELM)
 	@$(call on-fresh-cluster,DRIVER=0 SNAPSHOTS=0,$(GO_TEST) -tags e2e -run '^TestBare' $(TESTFLAGS) ./test/e2e/...)

@@ -265,11 +265,16 @@ func TestThePluginAndItsCompletion(t *testing.T) {
 	s.shows(output, "pvc/data: empty-error is pending")
 
 	for typed, want := range map[string]string{"da": "data\n:", "node/node": "node/node1\n"} {
-		completion := s.command("__complete")
-		completion.Args = []string{"faultcsi", "__complete", "inject", "-n", s.Namespace, typed}
-		words, err := completion.Output()
-		s.must(err)
-		s.shows(string(words), want)
+		// Completion gives up on a slow API server, so as not to hang the shell.
+		s.eventually(typed+" to be completed", func() error {
+			completion := s.command("__complete")
+			completion.Args = []string{"faultcsi", "__complete", "inject", "-n", s.Namespace, typed}
+			words, err := completion.Output()
+			if err == nil && !strings.Contains(string(words), want) {
+				err = fmt.Errorf("got %q, want %q", words, want)
+			}
+			return err
+		})
 	}
 }
 

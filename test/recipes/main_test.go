@@ -16,7 +16,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 )
 
-const checkout = "../../.."
+const checkout = "../.."
 
 // testingT is what both a test and a Ginkgo spec can do.
 type testingT interface {
