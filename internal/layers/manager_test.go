@@ -151,3 +151,19 @@ func TestTheProcessEndsWithItsConnectionWhateverItHolds(t *testing.T) {
 	wantError(t, "write", <-failed, unix.ECONNABORTED)
 	testenv.Eventually(t, "the process ends", r.Lost)
 }
+
+func TestTheNextDriverFinishesATornWrite(t *testing.T) {
+	r := newRig(t)
+	f := r.create("f")
+	r.diesInFinish.Store(true)
+	r.set("torn-write")
+	failed := make(chan error)
+	go func() { failed <- write(f) }()
+	testenv.Eventually(t, "the first driver to die", func() bool { return r.finishes.Load() == 1 })
+	r.startDriver()
+	r.set("torn-write")
+	wantError(t, "the torn write", <-failed, unix.EIO)
+	if r.finishes.Load() != 2 {
+		t.Fatal("the write returned, and no driver has cut the power")
+	}
+}

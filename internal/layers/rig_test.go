@@ -38,11 +38,16 @@ type rig struct {
 	t                  *testing.T
 	dir, backing, root string
 	changes, finishes  atomic.Int64
+	// diesInFinish kills the driver at its next Finish.
+	diesInFinish atomic.Bool
 }
 
 func (r *rig) Changed() { r.changes.Add(1) }
 
 func (r *rig) Finish(context.Context, string) error {
+	if r.diesInFinish.Swap(false) {
+		r.killDriver()
+	}
 	r.finishes.Add(1)
 	return nil
 }

@@ -14,13 +14,14 @@ import (
 	"github.com/faultcsi/faultcsi/internal/layers/filerules"
 	"github.com/faultcsi/faultcsi/internal/layers/fusefs"
 	"github.com/faultcsi/faultcsi/internal/layers/process"
+	"github.com/faultcsi/faultcsi/internal/poll"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
 const (
 	// changeInterval is the least time between notices of changes that are not urgent.
 	changeInterval = 250 * time.Millisecond
-	// finishTime is how long an operation waits for a driver that may be stopped or wedged.
+	// finishTime is how long an operation waits for a driver that may be restarting, stopped or wedged.
 	finishTime = 30 * time.Second
 	// acceptPause is the wait after a failed accept, as for want of descriptors.
 	acceptPause = 100 * time.Millisecond
@@ -121,14 +122,20 @@ func (s *server) sendEach(ctx context.Context, tokens <-chan struct{}, pause tim
 	}
 }
 
-// Finish implements filerules.Driver.
+// Finish implements filerules.Driver. If the driver dies meanwhile, the next one is
+// asked, since the operation has been struck already and must not return half done.
 func (s *server) Finish(key string) {
 	ctx, cancel := context.WithTimeout(context.Background(), finishTime)
 	defer cancel()
 	err := process.ErrClosed
-	if driver := s.driver.Load(); driver != nil {
+	poll.Within(finishTime, func() bool {
+		driver := s.driver.Load()
+		if driver == nil {
+			return false
+		}
 		err = driver.Call(ctx, notice{Finish: true, Key: key})
-	}
+		return err == nil || !driver.Closed()
+	})
 	if err != nil {
 		slog.Error("the driver did not finish a strike", "rule", key, "error", err)
 	}
