@@ -92,7 +92,13 @@ func (i Image) layer(ctx context.Context) ([]byte, error) {
 			return nil, err
 		}
 		for applet := range strings.FieldsSeq(applets) {
-			l.symlink("/bin/"+applet, "/usr/bin/busybox")
+			// A program replaces the applet of its name. That matters for /bin/sh, since
+			// busybox's shell runs its own applets in place of those on PATH.
+			target := "/usr/bin/busybox"
+			if slices.Contains(i.Programs, applet) {
+				target = "/usr/bin/" + applet
+			}
+			l.symlink("/bin/"+applet, target)
 		}
 		l.symlink("/bin/busybox", "/usr/bin/busybox")
 		programs = append(programs, "busybox")
