@@ -74,8 +74,10 @@ test-external:
 test-external-part: SPECS = $(shell paste -sd '|' test/external/part.txt)
 test-external-part: test-external
 
+# golangci-lint caches findings by a file's content but keeps its path, and judges them by the file at that path. So a cache
+# that two checkouts share gives false findings once one of them is gone.
 lint: $(GOLANGCI_LINT)
-	$(GOLANGCI_LINT) run $(LINT)
+	GOLANGCI_LINT_CACHE='$(CURDIR)/bin/lint-cache' $(GOLANGCI_LINT) run $(LINT)
 
 $(GOLANGCI_LINT):
 	GOBIN='$(@D)' go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
