@@ -85,3 +85,11 @@ func ParseStatus(annotation string) (Status, error) {
 	}
 	return status, nil
 }
+
+// The reasons of the events that bound a rule's window. The message of each is a word, a
+// colon and a space, and then the rule.
+const (
+	EventArmed  = "FaultArmed"
+	EventFired  = "FaultFired"
+	EventHealed = "FaultHealed"
+)

@@ -37,14 +37,14 @@ func announce(events record.EventRecorder, on object, before, now faults.Status)
 	for _, rule := range now.Rules {
 		was := find(before, rule)
 		if was.Fired == 0 && rule.Fired > 0 {
-			events.Eventf(on, corev1.EventTypeNormal, "FaultFired", "Fired: %s", rule.Rule)
+			events.Eventf(on, corev1.EventTypeNormal, faults.EventFired, "Fired: %s", rule.Rule)
 		}
 		if was.State == rule.State {
 			continue
 		}
 		switch rule.State {
 		case faults.Armed:
-			events.Eventf(on, corev1.EventTypeNormal, "FaultArmed", "Armed: %s", rule.Rule)
+			events.Eventf(on, corev1.EventTypeNormal, faults.EventArmed, "Armed: %s", rule.Rule)
 		case faults.Refused:
 			events.Eventf(on, corev1.EventTypeWarning, "FaultRefused", "Refused: %s: %s", rule.Rule, rule.Reason)
 		case faults.Pending:
@@ -52,12 +52,12 @@ func announce(events record.EventRecorder, on object, before, now faults.Status)
 		case faults.AwaitingRemount:
 			events.Eventf(on, corev1.EventTypeNormal, "FaultAwaitingRemount", "Heals when the pod is replaced: %s", rule.Rule)
 		case faults.Done:
-			events.Eventf(on, corev1.EventTypeNormal, "FaultHealed", "Healed: %s", rule.Rule)
+			events.Eventf(on, corev1.EventTypeNormal, faults.EventHealed, "Healed: %s", rule.Rule)
 		}
 	}
 	for _, rule := range before.Rules {
 		if rule.Fired > 0 && rule.State != faults.Done && find(now, rule).Rule == "" {
-			events.Eventf(on, corev1.EventTypeNormal, "FaultHealed", "Healed: %s", rule.Rule)
+			events.Eventf(on, corev1.EventTypeNormal, faults.EventHealed, "Healed: %s", rule.Rule)
 		}
 	}
 }
