@@ -46,7 +46,8 @@ demo:
 test: test-unit test-race test-race-e2e test-e2e test-bare test-external-part
 
 # Packages compile side by side, and run one at a time: the kernel tests share the machine's disk and loop devices.
-test-unit: packages
+test-unit:
+	@hack/install-packages.sh browser
 	go build work
 	$(GO_TEST) -p 1 $(TESTFLAGS) $$(go list work | grep -v /test/chaos)
 

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs what the tests and the local cluster need beside Go. Without apt, it names what is missing.
-# The argument is the list of the cluster's extras.
+# The argument is the list of the cluster's extras, or "browser" for the test of the HTML report.
 set -eu
 PATH=$PATH:/usr/sbin:/sbin
 
@@ -23,6 +23,7 @@ case ${1-} in *examples*)
 	[ -d /usr/share/zoneinfo ] || missing="$missing tzdata"
 	;;
 esac
+case ${1-} in *browser*) need chromium chromium ;; esac
 [ -n "$missing" ] || exit 0
 
 if ! command -v apt-get >/dev/null; then

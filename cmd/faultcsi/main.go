@@ -16,6 +16,7 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 
+	"github.com/faultcsi/faultcsi/internal/cli/report"
 	"github.com/faultcsi/faultcsi/internal/cli/terminal"
 	"github.com/faultcsi/faultcsi/internal/names"
 )
@@ -24,9 +25,7 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	// The first signal starts the clean-up, and a second ends the process.
 	context.AfterFunc(ctx, stop)
-	if err := execute(ctx, newRootCommand()); err != nil {
-		os.Exit(1)
-	}
+	os.Exit(report.ExitCode(execute(ctx, newRootCommand())))
 }
 
 // execute runs a command and prints its error. All that it prints is escaped.
@@ -72,6 +71,7 @@ func newRootCommand() *cobra.Command {
 		newFaultsCommand(kube),
 		newLintCommand(kube),
 		newReproduceCommand(kube),
+		newReportCommand(kube),
 	)
 	root.AddCommand(daemonCommands()...)
 	return root

@@ -1,37 +1,5 @@
 package main
 
-import (
-	"strings"
-	"text/tabwriter"
-	"unicode"
-)
+import "github.com/faultcsi/faultcsi/internal/cli/terminal"
 
-// table aligns rows as kubectl does.
-func table(rows [][]string) string {
-	var aligned strings.Builder
-	columns := tabwriter.NewWriter(&aligned, 0, 0, 3, ' ', 0)
-	for _, row := range rows {
-		cells := make([]string, len(row))
-		for i, cell := range row {
-			cells[i] = oneLine(cell)
-		}
-		_, _ = columns.Write([]byte(strings.Join(cells, "\t") + "\n")) // a Builder cannot fail
-	}
-	_ = columns.Flush()
-	var text strings.Builder
-	for line := range strings.Lines(aligned.String()) {
-		text.WriteString(strings.TrimRight(line, " \n") + "\n")
-	}
-	return text.String()
-}
-
-// oneLine keeps a message, which anyone may have written into an annotation,
-// from breaking a table or passing for several lines.
-func oneLine(text string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsControl(r) {
-			return ' '
-		}
-		return r
-	}, text)
-}
+var table, oneLine = terminal.Table, terminal.OneLine
