@@ -9,7 +9,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/faultcsi/faultcsi/internal/storage/journal"
-	"github.com/faultcsi/faultcsi/internal/storage/loop"
 	"github.com/faultcsi/faultcsi/internal/storage/mountpoint"
 	"github.com/faultcsi/faultcsi/internal/storage/tree"
 )
@@ -72,22 +71,6 @@ func (v *Volume) Publish(ctx context.Context, staging string, target Target, acc
 
 func (s *State) dropTarget(path string) {
 	s.Targets = slices.DeleteFunc(s.Targets, func(t Target) bool { return t.Path == path })
-}
-
-// blockSource returns the device node to publish. A read-only mount of a node
-// does not stop writes to its device, so read-only targets get their own.
-func (v *Volume) blockSource(readOnly bool) (string, error) {
-	device, err := v.needDevice()
-	if err == nil && readOnly {
-		if err = device.Flush(); err == nil && v.readOnlyDevice == nil {
-			v.readOnlyDevice, err = loop.Attach(v.imagePath(), true)
-		}
-		device = v.readOnlyDevice
-	}
-	if err != nil {
-		return "", err
-	}
-	return device.Path(), errors.Join(device.SetPinned(true), loop.MakeSpareNodes())
 }
 
 // filesystemSource returns the directory to publish. Kubelet does not stage

@@ -51,7 +51,7 @@ func (v *Volume) Stage(ctx context.Context, path string, access Access) error {
 		}
 	}
 	if access.Block {
-		if err := device.SetPinned(true); err != nil {
+		if err := v.pinDevice(device); err != nil {
 			return err
 		}
 	}

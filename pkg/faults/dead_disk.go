@@ -13,7 +13,7 @@ func init() {
 		Name:    "disk-failure",
 		Section: RunningPod,
 		Summary: "The device fails every request: reads that miss the cache get EIO, and so do writes when they are flushed. " +
-			"A raw block volume has size zero, as a disk that was pulled out has: reads find its end, and writes get ENOSPC.",
+			"A raw block volume keeps its size.",
 		Symptom:  Symptom{InPod, "Input/output error"},
 		Provoked: ByRunningPod,
 		Healing:  WithNewPod,

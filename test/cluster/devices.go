@@ -23,7 +23,7 @@ type inode struct{ device, number uint64 }
 // owner recognises loop devices by the device and inode of the backing file.
 type owner struct {
 	files map[inode]bool
-	// devices are those of its loop devices that have been seen. Kubelet stacks one of its own on each raw block volume.
+	// devices are those of its loop devices that have been seen. A raw block volume has two, and kubelet stacks a third on them.
 	devices map[uint64]bool
 }
 
@@ -36,8 +36,8 @@ func detachUnder(ctx context.Context, dir string) error {
 	for {
 		o := owner{files: files, devices: map[uint64]bool{}}
 		var busy []string
-		// The second pass finds the devices that are stacked on those of the first.
-		for range 2 {
+		// Each pass finds the devices that are stacked on those of the last.
+		for range 3 {
 			for _, device := range loop.Attached() {
 				owned, err := o.detach(device.Path())
 				if err != nil {
@@ -79,6 +79,10 @@ func (o owner) detach(path string) (owned bool, err error) {
 		return true, err
 	}
 	o.devices[stat.Rdev] = true
+	// The read-only flag of a failed disk would pass to the device's next user.
+	if err := unix.IoctlSetPointerInt(fd, unix.BLKROSET, 0); err != nil {
+		return true, err
+	}
 	return true, ignoreDetached(unix.IoctlSetInt(fd, unix.LOOP_CLR_FD, 0))
 }
 

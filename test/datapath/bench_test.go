@@ -44,7 +44,12 @@ func BenchmarkDataPath(b *testing.B) {
 		{"example", mountExample(b, "setpriv", "--bounding-set=-sys_admin", example)},
 		{"example-passthrough", mountExample(b, example)},
 	}
-	for _, job := range jobs(b) {
+	compare(b, contenders, jobs(b))
+}
+
+func compare(b *testing.B, contenders []contender, jobs []job) {
+	b.Helper()
+	for _, job := range jobs {
 		b.Run(job.name, func(b *testing.B) {
 			results := takeTurns(len(contenders), func(i int) float64 { return job.measure(b, contenders[i].dir) })
 			b.ReportMetric(0, "ns/op")

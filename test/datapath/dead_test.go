@@ -5,7 +5,6 @@ package datapath
 import (
 	"cmp"
 	"fmt"
-	"io"
 	"os"
 	"strings"
 	"sync"
@@ -56,18 +55,6 @@ func TestDiskFailureOfWrites(t *testing.T) {
 		wantErrno(t, "fsync", open.Sync(), unix.EIO)
 		_ = p.write("new", nil) // A change that needs the journal makes the filesystem give up.
 		p.healByReplacement("disk-failure")
-	})
-}
-
-func TestDiskFailureOfARawDevice(t *testing.T) {
-	on(t, []setup{block}, func(t *testing.T, p *pod) {
-		open := p.open("", 0)
-		p.SetRules("disk-failure")
-		equal(t, "read", errorOf(p.readDisk()), io.EOF)
-		wantErrno(t, "write", errorOf(open.Write(make([]byte, pageSize))), unix.ENOSPC)
-		p.SetRules("none")
-		must(t, errorOf(open.WriteAt([]byte("x"), p.Size-1)))
-		p.wantWorking()
 	})
 }
 

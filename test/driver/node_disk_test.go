@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
 
+	"github.com/faultcsi/faultcsi/internal/storage/loop"
 	"github.com/faultcsi/faultcsi/internal/testing/drivertest"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
@@ -50,11 +51,7 @@ func stopAndDetach(t *testing.T, d *drivertest.Driver) {
 		return
 	}
 	for _, path := range d.Devices("") {
-		device, err := os.Open(path)
-		if err == nil {
-			_ = unix.IoctlSetInt(int(device.Fd()), unix.LOOP_CLR_FD, 0) // It may have cleared itself.
-			device.Close()
-		}
+		must(t, loop.Release(path))
 	}
 }
 

@@ -58,7 +58,7 @@ func Find(paths []string) (map[string][]*Device, error) {
 	for _, path := range paths {
 		byName[filepath.Base(path)] = path
 	}
-	found := map[string][]*Device{}
+	found, covers := map[string][]*Device{}, possibleCovers()
 	err := each(func(number int, backing string) error {
 		path, wanted := byName[filepath.Base(backing)]
 		if !wanted {
@@ -71,29 +71,58 @@ func Find(paths []string) (map[string][]*Device, error) {
 		if id, err := identify(path); err != nil || !id.is(device.backing) {
 			return device.Close()
 		}
-		found[path] = append(found[path], device)
+		found[path] = append(found[path], device.findCover(covers[device.Name()]))
 		return nil
 	})
 	return found, err
 }
 
-// Stacked returns the devices that are backed by this one, as kubelet's are.
+// Stacked returns the devices that others have put on this one, as kubelet does.
 func (d *Device) Stacked() ([]*Device, error) {
-	var self unix.Stat_t
-	if err := unix.Fstat(int(d.file.Fd()), &self); err != nil {
-		return nil, os.NewSyscallError("fstat", err)
-	}
 	var stacked []*Device
 	err := each(func(number int, _ string) error {
+		if number == d.number {
+			return nil
+		}
 		other, err := open(number)
 		if err != nil {
 			return err
 		}
-		if info, err := unix.IoctlLoopGetStatus64(int(other.file.Fd())); err != nil || info.Rdevice != self.Rdev {
+		if !other.isOn(d) && (d.base == nil || !other.isOn(d.base)) {
 			return other.Close()
 		}
 		stacked = append(stacked, other)
 		return nil
 	})
 	return stacked, err
+}
+
+// isOn reports whether the device's backing file is a node of another device.
+func (d *Device) isOn(lower *Device) bool {
+	var stat unix.Stat_t
+	info, err := unix.IoctlLoopGetStatus64(int(d.file.Fd()))
+	return err == nil && unix.Fstat(int(lower.file.Fd()), &stat) == nil && info.Rdevice == stat.Rdev
+}
+
+// Release makes the device at a path, and all that are stacked on it, clear
+// themselves after their last user. It works even if the device's file is dead.
+func Release(path string) error {
+	file, err := os.Open(path)
+	if errors.Is(err, unix.ENXIO) {
+		return nil // It is clearing itself.
+	} else if err != nil {
+		return err
+	}
+	defer file.Close()
+	if err := unix.IoctlSetInt(int(file.Fd()), unix.LOOP_CLR_FD, 0); errors.Is(err, unix.ENXIO) {
+		return nil // It is free.
+	} else if err != nil {
+		return os.NewSyscallError("LOOP_CLR_FD", err)
+	}
+	lower := &Device{file: file, number: -1}
+	stacked, err := lower.Stacked()
+	for _, upper := range stacked {
+		err = errors.Join(err, Release(upper.Path()), upper.Close())
+	}
+	return errors.Join(err, lower.RefuseWrites(false)) // The flag would pass to the device's next user.
 }

@@ -36,6 +36,8 @@ type Device struct {
 	number   int
 	backing  fileID
 	ReadOnly bool
+	// base is the device below a cover, and nil for any other device.
+	base *Device
 }
 
 // fileID identifies a file whatever its path.
@@ -100,10 +102,13 @@ func Attach(path string, readOnly bool) (*Device, error) {
 		return nil, err
 	}
 	copy(config.Info.File_name[:], id.Tag)
+	return configure(path, &config)
+}
 
-	var device *Device
+// configure gives a free device to the file at a path, which config holds open.
+func configure(path string, config *unix.LoopConfig) (device *Device, err error) {
 	poll.Within(poll.Briefly, func() bool {
-		device, err = configureFree(&config)
+		device, err = configureFree(config)
 		// Another process may take or remove the device first.
 		return !errors.Is(err, unix.EBUSY) && !errors.Is(err, unix.ENXIO) && !errors.Is(err, os.ErrNotExist)
 	})
@@ -160,11 +165,23 @@ func (d *Device) Path() string { return d.file.Name() }
 func (d *Device) Name() string { return name(d.number) }
 
 // Close lets go of the device, which stays if it is pinned or in use.
-func (d *Device) Close() error { return d.file.Close() }
+func (d *Device) Close() error {
+	if d.base != nil {
+		defer d.base.Close()
+	}
+	return d.file.Close()
+}
 
 // Detach frees the device. If something still has it open, the result is
 // ErrBusy with a new handle, and the kernel frees it after the last user.
 func (d *Device) Detach() (*Device, error) {
+	if d.base != nil {
+		return d.detachCovered()
+	}
+	return d.detach()
+}
+
+func (d *Device) detach() (*Device, error) {
 	if err := unix.IoctlSetInt(int(d.file.Fd()), unix.LOOP_CLR_FD, 0); err != nil && !errors.Is(err, unix.ENXIO) {
 		return d, os.NewSyscallError("LOOP_CLR_FD", err)
 	}
@@ -209,11 +226,17 @@ func (d *Device) SetPinned(pinned bool) error {
 
 // SetLimit hides all of the file past a number of bytes. Zero means no limit.
 func (d *Device) SetLimit(bytes int64) error {
+	if d.base != nil {
+		return d.limitBase(bytes)
+	}
 	return d.change(func(info *unix.LoopInfo64) { info.Sizelimit = uint64(bytes) })
 }
 
 // Limited reports whether SetLimit is hiding part of the device.
 func (d *Device) Limited() (bool, error) {
+	if d.base != nil {
+		return d.base.Limited()
+	}
 	info, err := unix.IoctlLoopGetStatus64(int(d.file.Fd()))
 	return err == nil && info.Sizelimit != 0, os.NewSyscallError("LOOP_GET_STATUS64", err)
 }
@@ -232,6 +255,13 @@ func (d *Device) change(edit func(*unix.LoopInfo64)) error {
 
 // Resize makes the device as large as its file has become.
 func (d *Device) Resize() error {
+	if d.base != nil {
+		return d.resizeCovered()
+	}
+	return d.resize()
+}
+
+func (d *Device) resize() error {
 	return os.NewSyscallError("LOOP_SET_CAPACITY", unix.IoctlSetInt(int(d.file.Fd()), unix.LOOP_SET_CAPACITY, 0))
 }
 

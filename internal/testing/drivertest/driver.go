@@ -23,6 +23,7 @@ import (
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/credentials/insecure"
 
+	"github.com/faultcsi/faultcsi/internal/storage/loop"
 	"github.com/faultcsi/faultcsi/internal/testing/testenv"
 )
 
@@ -201,7 +202,7 @@ func (d *Driver) Reboot() {
 		}
 	}
 	for _, device := range d.Devices("") {
-		_ = exec.CommandContext(context.Background(), "losetup", "--detach", device).Run() // It may have cleared itself.
+		Must(d.t, loop.Release(device))
 	}
 	testenv.Eventually(d.t, "the loop devices to go", func() bool { return len(d.Devices("")) == 0 })
 	d.Restart()

@@ -126,13 +126,7 @@ func LoopDevices(prefix string) []string {
 func detachAll(devices []string) error {
 	var errs []error
 	for _, device := range devices {
-		file, err := os.Open(device)
-		if err == nil {
-			err = errors.Join(unix.IoctlSetInt(int(file.Fd()), unix.LOOP_CLR_FD, 0), file.Close())
-		}
-		if !errors.Is(err, unix.ENXIO) { // It cleared itself meanwhile.
-			errs = append(errs, err)
-		}
+		errs = append(errs, loop.Release(device))
 	}
 	return errors.Join(errs...)
 }

@@ -151,8 +151,7 @@ var symptoms = map[string]symptom{
 	"stale-mount":  {sign: breaks(overwriting, "transport endpoint is not connected", (*Workload).layerIsCut)},
 	"corrupt-file": {options: "path=" + victim, sign: func(w *Workload, o outcome) sign { return shownIf(o.op == creating && w.victimHasChanged()) }},
 	"disk-failure": {like: aDeadFilesystem, sign: func(w *Workload, o outcome) sign {
-		told := o.says(ioError) || o.says(noSpace) && w.Kind.Filesystem == faults.RawBlock
-		return signOf(o.op != "" && w.deviceIsGone(), told)
+		return signOf(o.op != "" && w.deviceIsGone(), o.says(ioError))
 	}},
 
 	"hung-io": {options: "op=read path=" + witness, like: aHold, sign: holdsReads},

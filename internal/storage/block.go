@@ -1,0 +1,62 @@
+package storage
+
+import (
+	"errors"
+
+	"github.com/faultcsi/faultcsi/internal/storage/loop"
+)
+
+// This file has the devices that a raw block volume's pods are given.
+
+// pinDevice keeps the volume's device even if the driver dies, and gives it the
+// cover that lets it fail with EIO. A device that pods have already stays as it is,
+// since a cover has a cache of its own, and two pods must share one.
+func (v *Volume) pinDevice(device *loop.Device) error {
+	if device.Covered() || len(v.State().Targets) > 0 {
+		return device.SetPinned(true)
+	}
+	cover, err := device.Cover()
+	if err != nil {
+		return err
+	}
+	v.device.Store(cover)
+	if v.guarded.Load() != nil {
+		v.unwatch()
+		v.watch()
+	}
+	return device.SetPinned(false) // The cover holds it from now on.
+}
+
+// blockSource returns the device node to publish. A read-only mount of a node
+// does not stop writes to its device, so read-only targets get their own.
+func (v *Volume) blockSource(readOnly bool) (string, error) {
+	device, err := v.needDevice()
+	if err != nil {
+		return "", err
+	}
+	if err := errors.Join(v.pinDevice(device), loop.MakeSpareNodes()); err != nil || !readOnly {
+		return v.Device(), err
+	}
+	if err := errors.Join(v.device.Load().Flush(), v.needReadOnlyDevice()); err != nil {
+		return "", err
+	}
+	return v.readOnlyDevice.Path(), v.readOnlyDevice.SetPinned(true)
+}
+
+func (v *Volume) needReadOnlyDevice() error {
+	if v.readOnlyDevice != nil {
+		return nil
+	}
+	base, err := loop.Attach(v.imagePath(), true)
+	if err != nil {
+		return err
+	}
+	if v.readOnlyDevice, err = base.Cover(); err != nil {
+		return errors.Join(err, base.Close())
+	}
+	if v.DeviceFailed() {
+		const noSectors = 1
+		return v.readOnlyDevice.SetLimit(noSectors)
+	}
+	return nil
+}
