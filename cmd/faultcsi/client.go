@@ -21,9 +21,6 @@ import (
 
 // This file has what the commands on top of pkg/faulttest share.
 
-const targetHelp = `TARGET is a claim's name, pv/NAME, namespace/NAME or node/NAME. A deleted claim's
-name stands for the volume that it left behind.`
-
 // session is a client, and the namespace that flags and kubeconfig choose.
 type session struct {
 	*faulttest.Client
@@ -55,35 +52,26 @@ func openSession(kube *genericclioptions.ConfigFlags) (session, error) {
 	return session{client, namespace}, err
 }
 
-func openTarget(kube *genericclioptions.ConfigFlags, argument string) (session, faulttest.Target, error) {
-	s, err := openSession(kube)
-	if err != nil {
-		return s, faulttest.Target{}, err
-	}
-	target, err := faulttest.ParseTarget(s.namespace, argument)
-	return s, target, err
-}
-
 // scopeFlags are kubectl's -A and -l.
 type scopeFlags struct {
 	allNamespaces bool
-	selector      string
+	selector      *string
 }
 
 func addScopeFlags(cmd *cobra.Command) *scopeFlags {
 	var f scopeFlags
 	cmd.Flags().BoolVarP(&f.allNamespaces, "all-namespaces", "A", false, "cover every namespace")
-	cmd.Flags().StringVarP(&f.selector, "selector", "l", "", "cover only the claims with these labels")
+	f.selector = addSelectorFlag(cmd)
 	return &f
 }
 
-func (f *scopeFlags) given() bool { return f.allNamespaces || f.selector != "" }
+func (f *scopeFlags) given() bool { return f.allNamespaces || *f.selector != "" }
 
 func (f *scopeFlags) scope(namespace string) faulttest.Scope {
 	if f.allNamespaces {
 		namespace = ""
 	}
-	return faulttest.Scope{Namespace: namespace, Selector: f.selector, Nodes: true}
+	return faulttest.Scope{Namespace: namespace, Selector: *f.selector, Nodes: true}
 }
 
 // addTimeoutFlag returns a function that bounds the command's context by --timeout.

@@ -64,7 +64,7 @@ func TestMistakesAreNamed(t *testing.T) {
 	for line, want := range map[string]string{
 		"status":               "no cluster is configured",
 		"reproduce":            "no cluster is configured",
-		"inject data":          "usage: faultcsi inject TARGET RULE...",
+		"inject data":          "usage: faultcsi inject TARGET... RULE...",
 		"heal data --all":      "not both",
 		"reproduce hang --all": "not both",
 		"reproduce hnag":       `did you mean "hang"?`,

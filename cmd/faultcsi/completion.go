@@ -15,30 +15,42 @@ import (
 
 // Cobra adds the completion command. This file supplies the words.
 
-// completeTarget completes the first argument, and leaves the others to rest.
-func completeTarget(kube *genericclioptions.ConfigFlags, rest cobra.CompletionFunc) cobra.CompletionFunc {
+// completeTargets completes targets until a fault is named. What follows the first
+// target is also left to rest, unless that is nil.
+func completeTargets(kube *genericclioptions.ConfigFlags, rest cobra.CompletionFunc) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
-		if len(args) > 0 {
-			return rest(cmd, args[1:], typed)
+		selector, _ := cmd.Flags().GetString("selector") // a command may have no -l
+		_, rules := splitAtRules(args, selector)
+		if rest != nil && (len(rules) > 0 || selector != "") {
+			return rest(cmd, rules, typed)
 		}
-		prefix := typed[:strings.Index(typed, "/")+1]
-		s, like, err := openTarget(kube, prefix+"any")
-		if err != nil {
-			return nil, cobra.ShellCompDirectiveNoFileComp
-		}
-		ctx, cancel := context.WithTimeout(cmd.Context(), 3*time.Second)
-		defer cancel()
-		targets, _ := s.Targets(ctx, faulttest.Scope{Namespace: s.namespace, Nodes: true}) // a shell has no place for errors
 		var words []cobra.Completion
-		for _, target := range targets {
-			if target.Kind == like.Kind {
-				words = append(words, prefix+target.Name)
-			} else if prefix == "" && typed != "" {
-				words = append(words, target.String())
-			}
+		if rest != nil && len(args) > 0 {
+			words, _ = rest(cmd, nil, typed)
 		}
-		return startingWith(typed, words), cobra.ShellCompDirectiveNoFileComp
+		return append(words, targetWords(cmd.Context(), kube, typed)...), cobra.ShellCompDirectiveNoFileComp
 	}
+}
+
+// targetWords keeps the spelling of a kind that is already typed. A shell has no place for errors.
+func targetWords(ctx context.Context, kube *genericclioptions.ConfigFlags, typed string) (words []cobra.Completion) {
+	s, err := openSession(kube)
+	if err != nil {
+		return nil
+	}
+	prefix := typed[:strings.Index(typed, "/")+1]
+	like, _ := faulttest.ParseTarget(s.namespace, prefix+"any")
+	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
+	defer cancel()
+	targets, _ := s.Targets(ctx, faulttest.Scope{Namespace: s.namespace, Nodes: true})
+	for _, target := range targets {
+		if target.Kind == like.Kind {
+			words = append(words, prefix+target.Name)
+		} else if prefix == "" && typed != "" {
+			words = append(words, target.String())
+		}
+	}
+	return startingWith(typed, words)
 }
 
 func completeFaults(_ *cobra.Command, _ []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {

@@ -17,26 +17,31 @@ import (
 
 func newHealCommand(kube *genericclioptions.ConfigFlags) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "heal [TARGET [FAULT...]]",
+		Use:   "heal [TARGET... [FAULT...]]",
 		Short: "Remove rules, and return when their damage is undone",
-		Long: `Remove a target's rules, or those of the named faults, and return when their damage
+		Long: `Remove the targets' rules, or those of the named faults, and return when their damage
 is undone. It says so where damage stays, or a new pod or claim is needed.
 
 With no target, heal the namespace's claims, the volumes of its deleted claims and
 the namespace itself. --all heals the nodes as well.
 
+--require-fired heals all the same, and then fails if a rule that it removed never
+fired, or if there was none: the test then proved nothing.
+
 ` + targetHelp,
 		Example: `  faultcsi heal data
   faultcsi heal data disk-full
+  faultcsi heal statefulset/db --require-fired
   faultcsi heal -l app=db
   faultcsi heal --all -A`,
-		ValidArgsFunction: completeTarget(kube, completeFaults),
+		ValidArgsFunction: completeTargets(kube, completeFaults),
 	}
 	all := cmd.Flags().Bool("all", false, "heal everything that can strike the namespace, the nodes included")
+	requireFired := cmd.Flags().Bool("require-fired", false, "fail, after healing, if a rule never fired")
 	scope, bounded, output := addScopeFlags(cmd), addTimeoutFlag(cmd, 2*time.Minute), addFormatFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if len(args) > 0 && (*all || scope.given()) {
-			return errors.New("give either a target or --all, -A and -l, not both")
+		if len(args) > 0 && (*all || scope.allNamespaces) {
+			return errors.New("give either a target or --all and -A, not both")
 		}
 		s, err := openSession(kube)
 		if err != nil {
@@ -44,20 +49,29 @@ the namespace itself. --all heals the nodes as well.
 		}
 		ctx, cancel := bounded()
 		defer cancel()
-		var healing faulttest.Healing
-		if len(args) == 0 {
-			where := scope.scope(s.namespace)
-			where.Nodes = *all
-			healing, err = s.HealAll(ctx, where)
-		} else if target, parseErr := faulttest.ParseTarget(s.namespace, args[0]); parseErr != nil {
-			return parseErr
-		} else {
-			healing, err = s.Heal(ctx, target, args[1:]...)
+		where := scope.scope(s.namespace)
+		where.Nodes = *all
+		check := func() error { return s.CheckAllFired(ctx, where) }
+		heal := func() (faulttest.Healing, error) { return s.HealAll(ctx, where) }
+		if len(args) > 0 {
+			targets, names, err := s.targetsAndRest(ctx, args, where.Selector)
+			if err != nil {
+				return err
+			}
+			check = func() error { return s.CheckFired(ctx, targets, names...) }
+			heal = func() (faulttest.Healing, error) { return s.Heal(ctx, targets, names...) }
 		}
-		if err != nil {
+		var neverFired error
+		if *requireFired {
+			neverFired = check()
+		}
+		healing, err := heal()
+		if err != nil && len(healing.Changed) > 0 {
+			return fmt.Errorf("%w\nRules were removed from %s", err, faulttest.Group(healing.Changed))
+		} else if err != nil {
 			return err
 		}
-		return output.print(cmd.OutOrStdout(), healing, func() string { return healingText(healing, s.namespace) })
+		return errors.Join(output.print(cmd.OutOrStdout(), healing, func() string { return healingText(healing, s.namespace) }), neverFired)
 	}
 	return cmd
 }

@@ -15,32 +15,52 @@ import (
 
 func newInjectCommand(kube *genericclioptions.ConfigFlags) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "inject TARGET RULE...",
+		Use:   "inject TARGET... RULE...",
 		Short: "Add rules, and return when the driver has them in force",
 		Long: `Add rules to those already set, and return when the driver has them in force. On a
 claim with no volume yet it returns at once. A rule that is refused, or cannot take
-effect on the running pod, is taken back and the command fails.
+effect on a running pod, is taken back from all targets and the command fails.
+
+--restart replaces the pods where the fault needs that: to give them a layer that they
+lack, or to provoke a fault of mounting or unmounting. A Deployment is scaled to zero
+and back, and a pod with no controller is created again.
 
 ` + targetHelp,
 		Example: `  faultcsi inject data stuck-unpublish
   faultcsi inject data error rpc=NodeStageVolume message="disk on fire" times=3
+  faultcsi inject statefulset/db disk-full
+  faultcsi inject pod/db-0 pod/db-1 slow-io --restart
+  faultcsi inject -l app=db read-only
   faultcsi inject namespace/shop disk-full pvc=data-db-1
   faultcsi inject node/node1 driver-down for=30s`,
-		Args:              needs(2, unlimited),
-		ValidArgsFunction: completeTarget(kube, completeRule),
+		ValidArgsFunction: completeTargets(kube, completeRule),
 	}
-	bounded, output := addTimeoutFlag(cmd, time.Minute), addFormatFlag(cmd)
+	restart := cmd.Flags().Bool("restart", false, "replace the pods where the fault needs that; --timeout is then 5m by default")
+	selector, bounded, output := addSelectorFlag(cmd), addTimeoutFlag(cmd, time.Minute), addFormatFlag(cmd)
+	cmd.Args = needsTargetAnd(1, selector)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		s, target, err := openTarget(kube, args[0])
+		s, err := openSession(kube)
 		if err != nil {
 			return err
+		}
+		var options []faulttest.Option
+		if *restart {
+			options = append(options, faulttest.Restart)
+		}
+		if *restart && !cmd.Flags().Changed("timeout") {
+			cobra.CheckErr(cmd.Flags().Set("timeout", "5m"))
 		}
 		ctx, cancel := bounded()
 		defer cancel()
-		reports, err := s.Inject(ctx, target, ruleText(args[1:]))
+		targets, rules, err := s.targetsAndRest(ctx, args, *selector)
 		if err != nil {
 			return err
 		}
+		reports, err := s.Inject(ctx, targets, ruleText(rules), options...)
+		if err != nil {
+			return err
+		}
+		s.warnOfPassedOver(ctx, cmd, targets)
 		return output.print(cmd.OutOrStdout(), reports, func() string { return ruleLines(reports) })
 	}
 	return cmd
@@ -84,6 +104,9 @@ func ruleLines(reports []faulttest.Report) string {
 				line += ": " + rule.Reason
 			}
 			text.WriteString(oneLine(line) + "\n")
+		}
+		for _, pod := range report.Restarted {
+			fmt.Fprintf(&text, "%s: restarted pod/%s\n", report.Target, pod)
 		}
 	}
 	return text.String() + sparedLines(reports, false)

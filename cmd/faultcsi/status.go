@@ -18,15 +18,14 @@ import (
 
 func newStatusCommand(kube *genericclioptions.ConfigFlags) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "status [TARGET]",
+		Use:   "status [TARGET...]",
 		Short: "Show each rule's state and how often it fired",
-		Long: `Show each rule's state and how often it fired: for one target, or for the namespace
+		Long: `Show each rule's state and how often it fired: for some targets, or for the namespace
 and the nodes.
 
 ` + targetHelp,
 		Example:           "  faultcsi status -A --watch",
-		Args:              needs(0, 1),
-		ValidArgsFunction: completeTarget(kube, cobra.NoFileCompletions),
+		ValidArgsFunction: completeTargets(kube, nil),
 	}
 	watch := cmd.Flags().BoolP("watch", "w", false, "print the status again whenever it changes")
 	scope, output := addScopeFlags(cmd), addFormatFlag(cmd)
@@ -41,11 +40,11 @@ and the nodes.
 			if scope.given() {
 				return errors.New("give either a target or -A and -l, not both")
 			}
-			target, err := faulttest.ParseTarget(s.namespace, args[0])
+			targets, err := s.targets(args, "")
 			if err != nil {
 				return err
 			}
-			read, updates = func() ([]faulttest.Report, error) { return s.Status(ctx, target) }, s.Watch(ctx, target)
+			read, updates = func() ([]faulttest.Report, error) { return s.Status(ctx, targets) }, s.Watch(ctx, targets)
 		}
 		show := func(reports []faulttest.Report) error {
 			return output.print(cmd.OutOrStdout(), reports, func() string {

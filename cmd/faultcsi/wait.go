@@ -9,26 +9,31 @@ import (
 
 func newWaitCommand(kube *genericclioptions.ConfigFlags) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "wait TARGET FAULT",
+		Use:   "wait TARGET... FAULT",
 		Short: "Wait until a fault has fired",
-		Long: `Wait until a fault has fired. It fails at once if the fault never can: if no rule
-names it, or the rule is refused or has finished.
+		Long: `Wait until a fault has fired on each target; the claims of a workload count together.
+It fails at once if the fault never can: if no rule names it, or the rule is refused
+or has finished.
 
 ` + targetHelp,
 		Example:           "  faultcsi wait data stuck-unpublish --fired 3 --timeout 1m",
-		Args:              needs(2, 2),
-		ValidArgsFunction: completeTarget(kube, completeFaults),
+		ValidArgsFunction: completeTargets(kube, completeFaults),
 	}
 	fired := cmd.Flags().Int("fired", 1, "how many times it must have fired")
-	bounded, output := addTimeoutFlag(cmd, 5*time.Minute), addFormatFlag(cmd)
+	selector, bounded, output := addSelectorFlag(cmd), addTimeoutFlag(cmd, 5*time.Minute), addFormatFlag(cmd)
+	cmd.Args = needsTargetAnd(1, selector)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		s, target, err := openTarget(kube, args[0])
+		s, err := openSession(kube)
+		if err != nil {
+			return err
+		}
+		targets, err := s.targets(args[:len(args)-1], *selector)
 		if err != nil {
 			return err
 		}
 		ctx, cancel := bounded()
 		defer cancel()
-		reports, err := s.Wait(ctx, target, args[1], *fired)
+		reports, err := s.Wait(ctx, targets, args[len(args)-1], *fired)
 		if err != nil {
 			return err
 		}

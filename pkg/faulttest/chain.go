@@ -68,6 +68,17 @@ func (ch *chain) home() object {
 	return cmp.Or(objects[faults.FromClaim], objects[faults.FromVolume], objects[faults.FromNode], objects[faults.FromNamespace])
 }
 
+// claimName is that of a deleted claim too. It is empty for a chain that never had one.
+func (ch *chain) claimName() string {
+	switch {
+	case ch.claim != nil:
+		return ch.claim.Name
+	case ch.volume != nil && ch.volume.Spec.ClaimRef != nil:
+		return ch.volume.Spec.ClaimRef.Name
+	}
+	return ""
+}
+
 func (ch *chain) released() bool { return ch.volume != nil && ch.claim == nil }
 
 // served reports whether some node's driver answers for the chain.

@@ -17,12 +17,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 
+	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
+	"k8s.io/utils/ptr"
 
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
@@ -73,6 +76,40 @@ func advise(err error) error {
 		return fmt.Errorf("%w\nAsk the cluster's administrator for that permission, or choose another identity with --context", err)
 	}
 	return err
+}
+
+// concurrentRequests bounds each.
+const concurrentRequests = 32
+
+// each does something for all items side by side, so that one that does not answer holds up no other.
+func each[T, R any](items []T, do func(T) (R, error)) ([]R, error) {
+	results, errs := make([]R, len(items)), make([]error, len(items))
+	var group errgroup.Group
+	group.SetLimit(concurrentRequests)
+	for i, item := range items {
+		group.Go(func() error {
+			results[i], errs[i] = do(item)
+			return nil
+		})
+	}
+	_ = group.Wait() // the errors are in errs
+	return results, errors.Join(errs...)
+}
+
+// eachUntil is each, but gives up at the first error that is decisive, and returns only that.
+func eachUntil[T, R any](ctx context.Context, items []T, decisive func(error) bool, do func(context.Context, T) (R, error)) ([]R, error) {
+	ctx, giveUp := context.WithCancel(ctx)
+	defer giveUp()
+	var first atomic.Pointer[error]
+	results, err := each(items, func(item T) (R, error) {
+		result, err := do(ctx, item)
+		if err != nil && decisive(err) {
+			first.CompareAndSwap(nil, &err)
+			giveUp()
+		}
+		return result, err
+	})
+	return results, ptr.Deref(first.Load(), err)
 }
 
 // unlessHidden drops the error of reading an object that we can do without.

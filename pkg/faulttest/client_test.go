@@ -63,8 +63,7 @@ func TestInjectAddsToWhatIsInForceAndTakingItBackRestoresThat(t *testing.T) {
 		if got := inForce(api); !slices.Equal(got, append(slices.Clone(before), "stuck-detach")) {
 			t.Fatalf("in force: %q, want %q and the new rule", got, before)
 		}
-		rules, _ := faults.Parse("stuck-detach")
-		if _, err := client.takeBack(t.Context(), target, rules); err != nil || !slices.Equal(inForce(api), before) {
+		if _, err := client.TakeBack(t.Context(), target, "stuck-detach"); err != nil || !slices.Equal(inForce(api), before) {
 			t.Fatalf("in force: %q, want %q; error: %v", inForce(api), before, err)
 		}
 	})

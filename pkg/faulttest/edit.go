@@ -5,19 +5,17 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"maps"
+	"slices"
+	"sync/atomic"
 
-	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
-const (
-	concurrentEdits = 32
-	// fieldManager must not start with "kubectl", as a plugin's would: Flux undoes what those write.
-	fieldManager = "faultcsi"
-)
+// fieldManager must not start with "kubectl", as a plugin's would: Flux undoes what those write.
+const fieldManager = "faultcsi"
 
 // edit changes the annotations of one object, where a nil value removes one. Every
 // edit also writes a new revision, so one with no annotations asks for a fresh status.
@@ -37,28 +35,22 @@ func (r reader) rewrite(ctx context.Context, load loader, makeEdits plan) (chang
 		if err != nil {
 			return err
 		}
-		errs := make([]error, len(edits))
-		var group errgroup.Group
-		group.SetLimit(concurrentEdits)
-		for i, e := range edits {
-			group.Go(func() error {
-				errs[i] = r.apply(ctx, e)
-				return nil
-			})
-		}
-		_ = group.Wait() // the errors are in errs
-		var outcome error
-		for i, err := range errs {
-			switch {
-			case err == nil:
-				changed = append(changed, edits[i].Target)
+		var conflict atomic.Pointer[error]
+		applied, err := each(edits, func(e edit) ([]Target, error) {
+			switch err := r.apply(ctx, e); {
 			case apierrors.IsConflict(err), apierrors.IsNotFound(err):
-				outcome = notYet("%s keeps changing: %w", edits[i], err)
-			default:
-				return advise(err)
+				conflict.Store(new(notYet("%s keeps changing: %w", e, err)))
+				return nil, nil
+			case err != nil:
+				return nil, err
 			}
+			return []Target{e.Target}, nil
+		})
+		changed = append(changed, slices.Concat(applied...)...)
+		if again := conflict.Load(); err == nil && again != nil {
+			return *again
 		}
-		return outcome
+		return advise(err)
 	})
 	return changed, err
 }
@@ -78,6 +70,6 @@ func (r reader) apply(ctx context.Context, e edit) error {
 	if err != nil {
 		return err
 	}
-	return r.core.Patch(types.MergePatchType).NamespaceIfScoped(e.Namespace, e.Namespace != "").
+	return r.kube.CoreV1().RESTClient().Patch(types.MergePatchType).NamespaceIfScoped(e.Namespace, e.Namespace != "").
 		Resource(kindNames[e.Kind].resource).Name(e.Name).Param("fieldManager", fieldManager).Body(body).Do(ctx).Error()
 }

@@ -6,29 +6,42 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
-// Heal removes the target's rules, or only those of the named faults, and returns
+// Heal removes the targets' rules, or only those of the named faults, and returns
 // once the driver has undone what it can. The [Healing] says what is left. Inherited
-// rules are left out on the target, and go on striking other claims.
-func (c *Client) Heal(ctx context.Context, target Target, fault ...string) (Healing, error) {
+// rules are left out on the target, and go on striking other claims. If one target
+// fails, the others are still healed.
+func (c *Client) Heal(ctx context.Context, targets Targets, fault ...string) (Healing, error) {
 	which, err := named(fault...)
 	if err != nil {
 		return Healing{}, err
 	}
-	return c.remove(ctx, target, removal{which: which, inherited: true})
+	if len(targets.group()) == 0 {
+		return Healing{}, errNoTarget
+	}
+	return merged(each(targets.group(), func(target Target) (Healing, error) {
+		return c.remove(ctx, target, removal{which: which, inherited: true})
+	}))
 }
 
-// takeBack removes rules that Inject added, and leaves the inherited ones as they were.
+// TakeBack removes exactly the given rules, and leaves the others and the inherited ones as they were.
+func (c *Client) TakeBack(ctx context.Context, target Target, text string) (Healing, error) {
+	rules, err := faults.Parse(text)
+	if err != nil {
+		return Healing{}, err
+	}
+	return c.takeBack(ctx, target, rules)
+}
+
 func (c *Client) takeBack(ctx context.Context, target Target, rules []faults.Rule) (Healing, error) {
 	return c.remove(ctx, target, removal{which: among(rules)})
 }
 
 func (c *Client) remove(ctx context.Context, target Target, rm removal) (Healing, error) {
-	job := healJob{load: target.loadReached, which: rm.which, single: true}
+	job := healJob{target: &target, which: rm.which}
 	switch target.Kind {
 	case faults.FromNamespace:
 		job.steps, job.tidy = []plan{rm.from(target.Kind)}, forgetHealed
@@ -50,17 +63,17 @@ func (c *Client) HealAll(ctx context.Context, scope Scope) (Healing, error) {
 			return !set
 		}))
 	}
-	return c.heal(ctx, healJob{load: scope.load, steps: []plan{
+	return c.heal(ctx, healJob{scope: scope, steps: []plan{
 		all.from(faults.FromNode), hideClassRules, all.from(faults.FromNamespace), all.from(faults.FromClaim), all.from(faults.FromVolume),
 	}})
 }
 
 // healJob is one call of Heal or HealAll.
 type healJob struct {
-	load  loader
-	which filter
-	// single is set if the user named the target, which must then be one that can have rules.
-	single bool
+	// target is nil if the job is for the scope.
+	target *Target
+	scope  Scope
+	which  filter
 	// steps go from weaker sources to stronger, so that no removal uncovers other rules.
 	steps []plan
 	// tidy, unless nil, follows them and changes no rule.
@@ -75,8 +88,12 @@ func (c *Client) heal(ctx context.Context, job healJob) (Healing, error) {
 	} else if noDriver != nil {
 		return Healing{}, noDriver
 	}
-	chains, err := job.load(ctx, r)
-	if err == nil && job.single && !chains[0].hasRules() {
+	load, err := job.loader(ctx, r)
+	if err != nil {
+		return Healing{}, cmp.Or(noDriver, err)
+	}
+	chains, err := load(ctx, r)
+	if err == nil && job.target != nil && !chains[0].hasRules() {
 		err = chains[0].checkOurs()
 	}
 	if err != nil {
@@ -85,7 +102,7 @@ func (c *Client) heal(ctx context.Context, job healJob) (Healing, error) {
 	before := reportsOn(chains)
 
 	healing := Healing{NoDriver: noDriver != nil}
-	load := orNone(job.load)
+	load = orNone(load)
 	healing.Changed, err = job.write(ctx, r, load)
 	if err != nil {
 		return healing, err
@@ -103,6 +120,17 @@ func (c *Client) heal(ctx context.Context, job healJob) (Healing, error) {
 	return healing, err
 }
 
+func (job healJob) loader(ctx context.Context, r reader) (loader, error) {
+	if job.target == nil {
+		return job.scope.load, nil
+	}
+	s, err := r.find(ctx, *job.target)
+	if s.Kind == faults.FromNamespace {
+		return s.loadReached, err
+	}
+	return s.load, err
+}
+
 // write returns the targets whose rules it changed.
 func (job healJob) write(ctx context.Context, r reader, load loader) (changed []Target, err error) {
 	if _, err := r.rewrite(ctx, load, askForStatus); err != nil {
@@ -118,10 +146,7 @@ func (job healJob) write(ctx context.Context, r reader, load loader) (changed []
 	if job.tidy != nil {
 		_, err = r.rewrite(ctx, load, job.tidy)
 	}
-	slices.SortFunc(changed, func(a, b Target) int {
-		return strings.Compare(a.Namespace+"/"+a.String(), b.Namespace+"/"+b.String())
-	})
-	return slices.Compact(changed), err
+	return sortedSet(changed), err
 }
 
 // askForStatus is for volumes whose rules are so new that they have no status. Once

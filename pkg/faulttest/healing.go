@@ -1,6 +1,7 @@
 package faulttest
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -28,6 +29,24 @@ type Damage struct {
 	Fired int64 `json:"fired"`
 	// Remedy says what it takes to recover.
 	Remedy string `json:"remedy"`
+}
+
+// merged joins the healings of several targets, and passes their error on.
+func merged(healings []Healing, err error) (Healing, error) {
+	var all Healing
+	for _, h := range healings {
+		all.Changed, all.NoDriver = append(all.Changed, h.Changed...), all.NoDriver || h.NoDriver
+		all.AwaitingRemount, all.Lasting = append(all.AwaitingRemount, h.AwaitingRemount...), append(all.Lasting, h.Lasting...)
+	}
+	all.Changed = sortedSet(all.Changed)
+	return all, err
+}
+
+func sortedSet(targets []Target) []Target {
+	slices.SortFunc(targets, func(a, b Target) int {
+		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.String(), b.String()))
+	})
+	return slices.Compact(targets)
 }
 
 // Whole reports whether every volume is as it was, with nothing left for the user to do.

@@ -14,7 +14,7 @@ func TestImportingItDoesNotPullInTheDriver(t *testing.T) {
 	}
 	allowed := map[string]bool{
 		"pkg/faulttest": true, "pkg/faults": true, "internal/trace": true, "internal/condition": true, "internal/names": true,
-		"internal/cluster/podhttp": true,
+		"internal/cluster/podhttp": true, "internal/pods": true, "internal/poll": true,
 	}
 	for dependency := range strings.FieldsSeq(string(output)) {
 		ours, isOurs := strings.CutPrefix(dependency, module)

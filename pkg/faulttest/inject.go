@@ -10,58 +10,84 @@ import (
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
-// Inject adds rules to those that the target has or inherits, and returns once
+// Option changes what Inject does.
+type Option int
+
+const (
+	// MayNotFire lets a [Tester]'s test pass even if the rule never fires.
+	MayNotFire Option = iota + 1
+	// Restart replaces the pods where a fault needs that. A pod that lacks the fault's
+	// layer is replaced before the rule is set, as by [Client.AddLayers]. One whose
+	// deletion or start provokes the fault is replaced afterwards, and not waited for.
+	Restart
+)
+
+// Inject adds rules to those that the targets have or inherit, and returns once
 // the driver has them in force. If there is no volume yet it returns at once, and
 // reports them as pending.
 //
 // If a rule is refused, or cannot take effect on a running pod, Inject takes back
-// all that it added and returns [ErrRefused]. On a namespace, one such claim is enough.
-func (c *Client) Inject(ctx context.Context, target Target, text string) ([]Report, error) {
-	rules, err := parseFor(target, text)
+// all that it added and returns [ErrRefused]. One such claim is enough. After any
+// other failure the rules stay, and the error says which of several targets have them.
+func (c *Client) Inject(ctx context.Context, targets Targets, text string, options ...Option) ([]Report, error) {
+	in, err := c.prepare(ctx, targets, text)
 	if err != nil {
 		return nil, err
 	}
-	return c.inject(ctx, &addition{target: target, rules: rules})
+	return in.run(ctx, options)
 }
 
-// addition is one call of Inject.
-type addition struct {
-	target Target
-	rules  []faults.Rule
-	// added are those of the rules that the target did not have, and dropped are the
-	// finished rules that made room for them.
-	added, dropped []faults.Rule
+// injection is one call of Inject.
+type injection struct {
+	client     *Client
+	r          reader
+	selections []selection
+	rules      []faults.Rule
+	additions  []*addition
+	// restarted has the pods that were replaced, by claim.
+	restarted map[Target][]string
 }
 
-func (c *Client) inject(ctx context.Context, a *addition) (reports []Report, err error) {
-	r, err := c.begin(ctx)
+// prepare does all that can fail before anything is written.
+func (c *Client) prepare(ctx context.Context, targets Targets, text string) (*injection, error) {
+	rules, err := parseFor(targets.group(), text)
 	if err != nil {
 		return nil, err
 	}
-	if a.target.Kind == faults.FromNamespace {
-		// A claim that was healed of rules that have since gone must not be spared the new ones.
-		if _, err := r.rewrite(ctx, a.target.loadReached, forgetHealed); err != nil {
-			return nil, err
-		}
-	}
-	if _, err := r.rewrite(ctx, a.target.loadReached, a.plan); err != nil {
+	r, selections, err := c.findAll(ctx, targets)
+	if err != nil {
 		return nil, err
 	}
-	err = r.await(ctx, a.target.loadWithUse, func(chains []*chain) error {
-		reports = only(reportsOn(chains), among(a.rules))
-		return a.checkInForce(chains)
-	})
-	if errors.Is(err, ErrRefused) && len(a.added) > 0 {
-		healing, undoErr := c.takeBack(ctx, a.target, a.added)
-		if undoErr != nil {
-			return reports, fmt.Errorf("%w\nTaking the new rules back failed: %w", err, undoErr)
+	for _, s := range selections {
+		if len(s.holders) == 0 {
+			return nil, noClaimError(fmt.Sprintf("the claims of %s are deleted", s))
 		}
-		err = fmt.Errorf("%w\n%s", err, strings.Join(append([]string{"The new rules were taken back."}, healing.notes()...), "\n"))
 	}
-	return reports, err
+	in := newInjection(c, r, selections, rules)
+	if len(in.additions) > 1 {
+		_, err = each(in.additions, func(a *addition) ([]Target, error) {
+			return r.rewrite(ctx, a.target.loadReached, func(chains []*chain) ([]edit, error) {
+				_, err := (&addition{target: a.target, rules: rules}).plan(chains)
+				return nil, err
+			})
+		})
+	}
+	return in, err
 }
 
-func parseFor(target Target, text string) ([]faults.Rule, error) {
+func newInjection(c *Client, r reader, selections []selection, rules []faults.Rule) *injection {
+	in := &injection{client: c, r: r, selections: selections, rules: rules, restarted: map[Target][]string{}}
+	for _, s := range selections {
+		for _, holder := range s.holders {
+			if !slices.ContainsFunc(in.additions, func(a *addition) bool { return a.target == holder }) {
+				in.additions = append(in.additions, &addition{target: holder, rules: rules})
+			}
+		}
+	}
+	return in
+}
+
+func parseFor(targets Group, text string) ([]faults.Rule, error) {
 	list, err := faults.ParseList(text)
 	if err != nil {
 		return nil, err
@@ -72,146 +98,105 @@ func parseFor(target Target, text string) ([]faults.Rule, error) {
 	if len(list.Rules) == 0 {
 		return nil, errors.New("there is no rule to inject: to remove rules, use heal")
 	}
-	for _, rule := range list.Rules {
-		if err := rule.CheckSource(target.Kind); err != nil {
-			return nil, refusal(rule, target, err.Error())
+	for _, target := range targets {
+		source := target.Kind
+		if target.IsWorkload() {
+			source = faults.FromClaim
+		}
+		for _, rule := range list.Rules {
+			if err := rule.CheckSource(source); err != nil {
+				return nil, refusal(rule, target, err.Error())
+			}
 		}
 	}
 	return list.Rules, nil
 }
 
-func refusal(rule faults.Rule, target Target, reason string) error {
-	return fmt.Errorf("%s %w on %s: %s", rule, ErrRefused, target, reason)
+func (in *injection) run(ctx context.Context, options []Option) (reports []Report, err error) {
+	restart := slices.Contains(options, Restart)
+	if restart && slices.ContainsFunc(in.selections, func(s selection) bool { return s.Kind == faults.FromNode }) {
+		return nil, cannotRestart(errors.New("it is for the pods of claims, and not for all those of a node"))
+	}
+	if restart {
+		err = in.addLayers(ctx)
+	}
+	if err == nil {
+		err = in.write(ctx)
+	}
+	if err == nil {
+		reports, err = in.await(ctx)
+	}
+	if err == nil && restart {
+		err = in.provoke(ctx)
+	}
+	for i := range reports {
+		reports[i].Restarted = slices.Compact(in.restarted[reports[i].Target])
+	}
+	if err != nil {
+		err = in.afterFailure(ctx, err)
+	}
+	return reports, err
 }
 
-// holder returns the object on which to write the rules.
-func (a *addition) holder(ch *chain) object {
-	objects := ch.objects()
-	// Rules on the PersistentVolume could hide what is written on the claim.
-	if _, overrides := ch.settings()[faults.FromVolume]; overrides || ch.released() {
-		return objects[faults.FromVolume]
-	}
-	return objects[a.target.Kind]
-}
-
-func (a *addition) plan(chains []*chain) ([]edit, error) {
-	ch := chains[0]
-	if err := ch.checkOurs(); err != nil {
-		return nil, err
-	}
-	if now := faults.Resolve(ch.settings()); now.Err != nil {
-		invalid := ch.objects()[now.ErrSource].Target
-		if !ch.sees(now.ErrSource) {
-			invalid = a.target
-		}
-		return nil, fmt.Errorf(`the rules already set on %s are invalid; "faultcsi heal %[1]s" removes them: %w`, invalid, now.Err)
-	}
-	holder := a.holder(ch)
-	setting, set := holder.setting()
-	list, _ := setting.Parse()
-	text := setting.Text // Appending keeps the comments and spelling of what is there.
-	if !set && holder.Kind != faults.FromNode {
-		text = new(faults.Inherit).String()
-	} else if list.String() == faults.None {
-		text = ""
-	}
-
-	a.added, a.dropped = nil, nil
-	status, _ := ch.status()
-	for _, rule := range a.rules {
-		if found, _ := findRule(status, rule); found.State == faults.Done && ch.answered() {
-			return nil, refusal(rule, a.target, "it is already set and has finished: give it a new id= to fire it again")
-		}
-		if !among(list.Rules)(rule) && !among(a.added)(rule) {
-			a.added = append(a.added, rule)
-		}
-	}
-	if len(a.added) == 0 {
-		return nil, nil
-	}
-	extended := func() string {
-		return strings.TrimLeft(strings.TrimRight(text, "\r\n")+"\n"+faults.Format(a.added), "\n")
-	}
-	if checkRoom(chains, holder.Kind, extended()) != nil {
-		if err := awaitAnswers(chains); err != nil {
-			return nil, err
-		}
-		text, a.dropped = dropFinished(text, chains)
-	}
-	if err := checkRoom(chains, holder.Kind, extended()); err != nil {
-		return nil, err
-	}
-	return []edit{{holder, map[string]*string{faults.RulesKey: new(extended())}}}, nil
-}
-
-// checkRoom says whether a source's new text would take some volume past a limit.
-func checkRoom(chains []*chain, source faults.Source, text string) error {
-	for _, ch := range chains {
-		settings := ch.settings()
-		wasValid := faults.Resolve(settings).Err == nil
-		settings[source] = faults.Setting{Text: text}
-		if err := faults.Resolve(settings).Err; err != nil && wasValid {
-			return fmt.Errorf("with those already set on %s: %w", ch.home(), err)
-		}
-	}
-	return nil
-}
-
-// checkInForce succeeds when each rule is in force on every volume that it is meant for.
-func (a *addition) checkInForce(chains []*chain) error {
-	if err := awaitAnswers(chains); err != nil {
-		return err
-	}
-	var refusals []error
-	var waiting error
-	for _, rule := range a.rules {
-		meant := slices.DeleteFunc(slices.Clone(chains), func(ch *chain) bool {
-			return !ch.served() || a.target.Kind == faults.FromNamespace && !ch.isNamedBy(rule)
-		})
-		// A claim may override its namespace. That is a failure only if all do.
-		spares := func(ch *chain) bool { return slices.Contains(ch.spared(), rule.String()) }
-		if struck := slices.DeleteFunc(slices.Clone(meant), spares); len(struck) > 0 {
-			meant = struck
-		}
-		for _, ch := range meant {
-			if err := ch.checkInForce(rule); errors.Is(err, ErrRefused) {
-				refusals = append(refusals, err)
-			} else if err != nil {
-				waiting = err
+func (in *injection) write(ctx context.Context) error {
+	_, err := each(in.additions, func(a *addition) ([]Target, error) {
+		if a.target.Kind == faults.FromNamespace {
+			// A claim that was healed of rules that have since gone must not be spared the new ones.
+			if _, err := in.r.rewrite(ctx, a.target.loadReached, forgetHealed); err != nil {
+				return nil, err
 			}
 		}
-	}
-	if len(refusals) == 0 {
-		return waiting
-	}
-	if a.target.Kind == faults.FromNamespace {
-		refusals = append(refusals, errors.New("to strike only some of the namespace's claims, name them with pvc="))
-	}
-	return errors.Join(refusals...)
+		changed, err := in.r.rewrite(ctx, a.target.loadReached, a.plan)
+		a.written = err == nil
+		return changed, err
+	})
+	return err
 }
 
-// noFileLayer takes the place of the driver's advice to replace the pod, which is
-// of no use once the rule has been taken back.
-const noFileLayer = "the running pod has no working file layer. " +
-	`Create the claim with "storageClassName: faultcsi-fuse", or inject while no pod uses it and then start one`
+// await returns when the rules are in force everywhere, or as soon as one is refused.
+func (in *injection) await(ctx context.Context) ([]Report, error) {
+	refused := func(err error) bool { return errors.Is(err, ErrRefused) }
+	reports, err := eachUntil(ctx, in.additions, refused, func(ctx context.Context, a *addition) (reports []Report, err error) {
+		err = in.r.await(ctx, a.target.loadWithUse, func(chains []*chain) error {
+			reports = only(reportsOn(chains), among(a.rules))
+			return a.checkInForce(chains)
+		})
+		return reports, err
+	})
+	return slices.Concat(reports...), err
+}
 
-func (ch *chain) checkInForce(rule faults.Rule) error {
-	status, _ := ch.status()
-	found, listed := findRule(status, rule)
-	refuse := func(reason string) error { return refusal(rule, ch.home().Target, reason) }
-	// A rule that awaits a remount before it has fired is one whose file layer was lost.
-	blocked := ch.inUse && (found.State == faults.Pending || found.State == faults.AwaitingRemount && found.Fired == 0)
-	switch {
-	case status.Error != "":
-		return refuse(status.Error)
-	case !listed:
-		return refuse(fmt.Sprintf("the rules on the %s override it; change or remove their annotation %s", status.Source, faults.RulesKey))
-	case blocked && rule.Fault.Needs.FileLayer && ch.isNamedBy(rule) && strings.Contains(found.Reason, "file layer"):
-		return refuse(noFileLayer)
-	case blocked, found.State == faults.Refused:
-		return refuse(found.Reason)
-	case found.State == faults.Armed && ch.inUse && rule.StrikesAtOnce():
-		return notYet("%s is set on %s, but its damage is not made yet", rule, ch.home())
+func (in *injection) takeBack(ctx context.Context) (Healing, error) {
+	return merged(each(in.additions, func(a *addition) (Healing, error) {
+		if len(a.added) == 0 {
+			return Healing{}, nil
+		}
+		return in.client.takeBack(ctx, a.target, a.added)
+	}))
+}
+
+// afterFailure takes refused rules back, and adds to the error what became of the rules.
+func (in *injection) afterFailure(ctx context.Context, err error) error {
+	var have, lack Group
+	added := false
+	for _, a := range in.additions {
+		if a.written {
+			have, added = append(have, a.target), added || len(a.added) > 0
+		} else {
+			lack = append(lack, a.target)
+		}
 	}
-	return nil
+	switch {
+	case errors.Is(err, ErrRefused) && added:
+		healing, undoErr := in.takeBack(ctx)
+		if undoErr != nil {
+			return fmt.Errorf("%w\nTaking the new rules back from %s failed: %w", err, have, undoErr)
+		}
+		return fmt.Errorf("%w\n%s", err, strings.Join(append([]string{"The new rules were taken back."}, healing.notes()...), "\n"))
+	case len(have) > 0 && len(lack) > 0:
+		return fmt.Errorf("%w\nThe rules are set on %s, but not on %s", err, have, lack)
+	case len(have) > 1:
+		return fmt.Errorf("%w\nThe rules stay set on %s", err, have)
+	}
+	return err
 }

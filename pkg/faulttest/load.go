@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -12,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/faultcsi/faultcsi/internal/pods"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
@@ -27,13 +27,11 @@ func get[T any, P interface {
 	return into, nil
 }
 
-// load returns the target's chain. For a namespace, its claims' follow.
+// load returns the chain of a target that is no workload. For a namespace, its claims' follow.
 func (t Target) load(ctx context.Context, r reader) ([]*chain, error) {
 	ch := &chain{classes: r.classes}
 	var err error
 	switch {
-	case t.Name == "" || kindNames[t.Kind].resource == "" || t.Kind == faults.FromClaim && t.Namespace == "":
-		return nil, fmt.Errorf("the target %q is %w: make one with Claim, Volume, Namespace or Node, and leave no name empty", t, ErrNotFound)
 	case t.Kind == faults.FromClaim:
 		err = r.loadClaim(ctx, ch, t)
 	case t.Kind == faults.FromVolume:
@@ -46,10 +44,8 @@ func (t Target) load(ctx context.Context, r reader) ([]*chain, error) {
 		}
 	}
 	switch {
-	case apierrors.IsNotFound(err) && t.Kind == faults.FromClaim:
-		return nil, fmt.Errorf(`%s is %w in namespace %s: list claims with "kubectl get pvc -A", and choose a namespace with -n`, t, ErrNotFound, t.Namespace)
 	case apierrors.IsNotFound(err):
-		return nil, fmt.Errorf(`%s is %w: list them with "kubectl get %s"`, t, ErrNotFound, kindNames[t.Kind].short)
+		return nil, t.notFound()
 	case err != nil:
 		return nil, advise(err)
 	}
@@ -121,12 +117,12 @@ func (r reader) listVisible(ctx context.Context, kind faults.Source, into runtim
 // load returns the scope's chains: namespaces first, then claims, released volumes and nodes.
 func (s Scope) load(ctx context.Context, r reader) ([]*chain, error) {
 	var (
-		claims     corev1.PersistentVolumeClaimList
 		volumes    corev1.PersistentVolumeList
 		namespaces corev1.NamespaceList
 		nodes      corev1.NodeList
 	)
-	if err := r.read(ctx, query{resource: kindNames[faults.FromClaim].resource, namespace: s.Namespace, labels: s.Selector}, &claims); err != nil {
+	claims, err := s.claims(ctx, r)
+	if err != nil {
 		return nil, advise(err)
 	}
 	errs := []error{r.listVisible(ctx, faults.FromVolume, &volumes)}
@@ -145,7 +141,7 @@ func (s Scope) load(ctx context.Context, r reader) ([]*chain, error) {
 	if err := errors.Join(errs...); err != nil {
 		return nil, err
 	}
-	chains := s.join(namespaces.Items, claims.Items, volumes.Items)
+	chains := s.join(namespaces.Items, claims, volumes.Items)
 	for _, node := range nodes.Items {
 		chains = append(chains, &chain{node: &node})
 	}
@@ -196,9 +192,9 @@ func (t Target) loadWithUse(ctx context.Context, r reader) ([]*chain, error) {
 	if err != nil {
 		return nil, err
 	}
-	var pods []corev1.Pod
+	var nearby []corev1.Pod
 	if i := slices.IndexFunc(chains, func(ch *chain) bool { return ch.claim != nil }); i >= 0 {
-		pods, err = r.pods(ctx, chains[i].claim.Namespace) // one target's claims share a namespace
+		nearby, err = r.pods(ctx, chains[i].claim.Namespace, "") // one target's claims share a namespace
 	}
 	for _, ch := range chains {
 		switch status, _ := ch.status(); {
@@ -207,22 +203,33 @@ func (t Target) loadWithUse(ctx context.Context, r reader) ([]*chain, error) {
 		case err != nil:
 			ch.inUse = status.InUse // which cannot tell a pod that is on its way out
 		default:
-			ch.inUse = slices.ContainsFunc(pods, func(pod corev1.Pod) bool {
-				return pod.Status.Phase == corev1.PodRunning && pod.DeletionTimestamp == nil && usesClaim(pod, ch.claim.Name)
-			})
+			ch.inUse = slices.ContainsFunc(nearby, func(pod corev1.Pod) bool { return pods.Running(pod) && pods.Uses(pod, ch.claim.Name) })
 		}
 	}
 	return chains, unlessHidden(err)
 }
 
-func (r reader) pods(ctx context.Context, namespace string) ([]corev1.Pod, error) {
-	var pods corev1.PodList
-	err := r.read(ctx, query{resource: "pods", namespace: namespace}, &pods)
-	return pods.Items, err
+func (r reader) pods(ctx context.Context, namespace, selector string) ([]corev1.Pod, error) {
+	var list corev1.PodList
+	err := r.read(ctx, query{resource: "pods", namespace: namespace, labels: selector}, &list)
+	return list.Items, err
 }
 
-func usesClaim(pod corev1.Pod, claim string) bool {
-	return slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {
-		return v.PersistentVolumeClaim != nil && v.PersistentVolumeClaim.ClaimName == claim || v.Ephemeral != nil && pod.Name+"-"+v.Name == claim
-	})
+// claims returns the scope's. A Deployment's claims seldom have its labels, so a
+// selector that matches no claim is tried on the pods.
+func (s Scope) claims(ctx context.Context, r reader) ([]corev1.PersistentVolumeClaim, error) {
+	var list corev1.PersistentVolumeClaimList
+	q := query{resource: kindNames[faults.FromClaim].resource, namespace: s.Namespace, labels: s.Selector}
+	if err := r.read(ctx, q, &list); err != nil || len(list.Items) > 0 || s.Selector == "" {
+		return list.Items, err
+	}
+	labelled, err := r.pods(ctx, s.Namespace, s.Selector)
+	if len(labelled) == 0 {
+		return nil, unlessHidden(err)
+	}
+	q.labels = ""
+	err = r.read(ctx, q, &list)
+	return slices.DeleteFunc(list.Items, func(claim corev1.PersistentVolumeClaim) bool {
+		return !slices.ContainsFunc(labelled, func(pod corev1.Pod) bool { return pod.Namespace == claim.Namespace && pods.Uses(pod, claim.Name) })
+	}), err
 }

@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 )
@@ -26,13 +27,13 @@ const (
 
 // reader reads the cluster for one verb.
 type reader struct {
-	core    rest.Interface
+	kube    kubernetes.Interface
 	classes classes
 	// watches is nil until the verb has something to wait for.
 	watches *watches
 }
 
-func (c *Client) reader() reader { return reader{core: c.kube.CoreV1().RESTClient()} }
+func (c *Client) reader() reader { return reader{kube: c.kube} }
 
 // begin does what every verb does first.
 func (c *Client) begin(ctx context.Context) (r reader, err error) {
@@ -47,15 +48,19 @@ func (c *Client) begin(ctx context.Context) (r reader, err error) {
 // query names one object, or with no name a list.
 type query struct{ resource, namespace, name, labels string }
 
-func (q query) request(core rest.Interface, options metav1.ListOptions) *rest.Request {
+func (q query) request(kube kubernetes.Interface, options metav1.ListOptions) *rest.Request {
 	options.LabelSelector = q.labels
-	return core.Get().NamespaceIfScoped(q.namespace, q.namespace != "").Resource(q.resource).VersionedParams(&options, scheme.ParameterCodec)
+	group := kube.CoreV1().RESTClient()
+	if q.resource == "statefulsets" || q.resource == "deployments" {
+		group = kube.AppsV1().RESTClient()
+	}
+	return group.Get().NamespaceIfScoped(q.namespace, q.namespace != "").Resource(q.resource).VersionedParams(&options, scheme.ParameterCodec)
 }
 
 // read starts to watch before it reads, so that no change falls between the two.
 func (r reader) read(ctx context.Context, q query, into runtime.Object) error {
-	unwatched := r.watches != nil && !r.watches.add(ctx, r.core, q)
-	request := q.request(r.core, metav1.ListOptions{})
+	unwatched := r.watches != nil && !r.watches.add(ctx, r.kube, q)
+	request := q.request(r.kube, metav1.ListOptions{})
 	if q.name != "" {
 		request = request.Name(q.name)
 	}
@@ -84,7 +89,7 @@ func (w *watches) signal() {
 func (w *watches) signalLater() { time.AfterFunc(retryInterval, w.signal) }
 
 // add reports whether the query is now watched.
-func (w *watches) add(ctx context.Context, core rest.Interface, q query) bool {
+func (w *watches) add(ctx context.Context, kube kubernetes.Interface, q query) bool {
 	if watched, tried := w.started.Load(q); tried {
 		return watched == true
 	}
@@ -92,7 +97,7 @@ func (w *watches) add(ctx context.Context, core rest.Interface, q query) bool {
 	if q.name != "" {
 		options.FieldSelector = fields.OneTermEqualSelector("metadata.name", q.name).String()
 	}
-	watch, err := q.request(core, options).Watch(ctx)
+	watch, err := q.request(kube, options).Watch(ctx)
 	if apierrors.IsForbidden(err) {
 		w.started.Store(q, false)
 	}

@@ -18,41 +18,51 @@ type Report struct {
 	faults.Status
 	// Spared has the rules of a claim's Namespace that it overrides or leaves out.
 	Spared []string `json:"spared,omitempty"`
+	// Restarted names the pods that Inject replaced.
+	Restarted []string `json:"restarted,omitempty"`
 }
 
-// Status reports on a target that has rules or damage or is spared some, and on a namespace's claims.
-func (c *Client) Status(ctx context.Context, target Target) ([]Report, error) {
-	return c.status(ctx, target.load)
+// Status reports on each claim, volume, namespace or node of the targets that has
+// rules or damage, or is spared some.
+func (c *Client) Status(ctx context.Context, targets Targets) ([]Report, error) {
+	r, selections, err := c.findAll(ctx, targets)
+	if err != nil {
+		return nil, err
+	}
+	chains, err := loadAll(selections)(ctx, r)
+	return reportsOn(chains), err
 }
 
 // StatusAll is Status for all in the scope.
 func (c *Client) StatusAll(ctx context.Context, scope Scope) ([]Report, error) {
-	return c.status(ctx, scope.load)
-}
-
-func (c *Client) status(ctx context.Context, load loader) ([]Report, error) {
 	r, err := c.begin(ctx)
 	if err != nil {
 		return nil, err
 	}
-	chains, err := load(ctx, r)
+	chains, err := scope.load(ctx, r)
 	return reportsOn(chains), err
 }
 
 // Watch yields what Status returns, at once and then at each change, until ctx ends.
 // It goes on after [ErrInterrupted], as when the API server is away. Any other error ends it.
-func (c *Client) Watch(ctx context.Context, target Target) iter.Seq2[[]Report, error] {
-	return c.watch(ctx, target.load)
+func (c *Client) Watch(ctx context.Context, targets Targets) iter.Seq2[[]Report, error] {
+	return watch(ctx, func() (reader, loader, error) {
+		r, selections, err := c.findAll(ctx, targets)
+		return r, loadAll(selections), err
+	})
 }
 
 // WatchAll is Watch for all in the scope.
 func (c *Client) WatchAll(ctx context.Context, scope Scope) iter.Seq2[[]Report, error] {
-	return c.watch(ctx, scope.load)
+	return watch(ctx, func() (reader, loader, error) {
+		r, err := c.begin(ctx)
+		return r, scope.load, err
+	})
 }
 
-func (c *Client) watch(ctx context.Context, load loader) iter.Seq2[[]Report, error] {
+func watch(ctx context.Context, begin func() (reader, loader, error)) iter.Seq2[[]Report, error] {
 	return func(yield func([]Report, error) bool) {
-		r, err := c.begin(ctx)
+		r, load, err := begin()
 		if err != nil {
 			yield(nil, err)
 			return
@@ -80,7 +90,7 @@ func (c *Client) watch(ctx context.Context, load loader) iter.Seq2[[]Report, err
 func reportsOn(chains []*chain) []Report {
 	reports := []Report{}
 	for _, ch := range chains {
-		report := Report{ch.home().Target, ch.currentStatus(), ch.spared()}
+		report := Report{Target: ch.home().Target, Status: ch.currentStatus(), Spared: ch.spared()}
 		if len(report.Rules) > 0 || report.Error != "" || report.State != "" || len(report.Spared) > 0 {
 			reports = append(reports, report)
 		}
@@ -164,24 +174,4 @@ func only(reports []Report, which filter) []Report {
 		reports[i].Spared = slices.DeleteFunc(reports[i].Spared, func(text string) bool { return !which.picksText(text) })
 	}
 	return slices.DeleteFunc(reports, func(r Report) bool { return len(r.Rules)+len(r.Spared) == 0 })
-}
-
-// Targets lists what rules can be set on in a scope.
-func (c *Client) Targets(ctx context.Context, scope Scope) ([]Target, error) {
-	r, err := c.begin(ctx)
-	if err != nil {
-		return nil, err
-	}
-	chains, err := scope.load(ctx, r)
-	var targets []Target
-	for _, ch := range chains {
-		if ch.checkOurs() != nil {
-			continue
-		}
-		if ch.volume != nil && ch.claim != nil {
-			targets = append(targets, Volume(ch.volume.Name))
-		}
-		targets = append(targets, ch.home().Target)
-	}
-	return targets, err
 }

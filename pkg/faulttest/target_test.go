@@ -13,6 +13,7 @@ func TestParseTarget(t *testing.T) {
 	for text, want := range map[string]Target{
 		"data": Claim("ns", "data"), "PersistentVolumeClaim/data": Claim("ns", "data"), "pv/x": Volume("x"),
 		"ns/x": Namespace("x"), "nodes/x": Node("x"), "": {}, "pv/": {}, "shop/data": {}, "pvc/a/b": {},
+		"po/x": Pod("ns", "x"), "sts/x": StatefulSet("ns", "x"), "deployments.v1.apps/x": Deployment("ns", "x"),
 	} {
 		if got, err := ParseTarget("ns", text); got != want || (err == nil) != (want != Target{}) {
 			t.Errorf("%q: got %+v and %v, want %+v", text, got, err, want)

@@ -28,19 +28,13 @@ type Tester struct {
 
 	t        T
 	client   *Client
-	injected *injections
+	injected *ledger
 	// ctx is the user's. By default it is not the test's own, which ends before the cleanups.
 	ctx context.Context
 	// lastMoment is when to stop, so that there is time to heal before go test's deadline.
 	// It is zero if there is no deadline.
 	lastMoment time.Time
 }
-
-// Option changes what [Tester.Inject] demands of a rule.
-type Option int
-
-// MayNotFire lets the test pass even if the rule never fires.
-const MayNotFire Option = iota + 1
 
 // healingTime is kept free before a test's deadline, unless that is more than a quarter of what is left.
 const healingTime = 30 * time.Second
@@ -55,7 +49,7 @@ func New(t T, config *rest.Config) *Tester {
 	if err != nil {
 		t.Fatalf("faultcsi: %v", err)
 	}
-	f := &Tester{Timeout: 5 * time.Minute, t: t, client: client, injected: &injections{client: client}, ctx: context.Background()}
+	f := &Tester{Timeout: 5 * time.Minute, t: t, client: client, injected: &ledger{client: client}, ctx: context.Background()}
 	healedEarly := f.healBeforeDeadline()
 	t.Cleanup(func() {
 		t.Helper()
@@ -83,7 +77,7 @@ func (f *Tester) healBeforeDeadline() (stop func() error) {
 	timer := time.AfterFunc(time.Until(f.lastMoment), func() {
 		ctx, cancel := context.WithDeadline(context.Background(), deadline)
 		defer cancel()
-		if pending := f.injected.take(func(*injection) bool { return true }); len(pending) > 0 {
+		if pending := f.injected.take(anyEntry); len(pending) > 0 {
 			outcome <- errors.Join(fmt.Errorf("%w, so the rules were healed before the test ended", errDeadline), f.injected.heal(ctx, pending))
 		}
 		close(outcome)
@@ -97,7 +91,7 @@ func (f *Tester) healBeforeDeadline() (stop func() error) {
 }
 
 func (f *Tester) cleanUp() error {
-	pending := f.injected.take(func(*injection) bool { return true })
+	pending := f.injected.take(anyEntry)
 	ctx, cancel := f.bounded(context.Background())
 	defer cancel()
 	neverFired := f.injected.checkFired(ctx, pending)
@@ -140,23 +134,21 @@ func do[R any](f *Tester, verb func(context.Context) (R, error)) R {
 }
 
 // Inject is [Client.Inject].
-func (f *Tester) Inject(target Target, rules string, options ...Option) {
+func (f *Tester) Inject(targets Targets, rules string, options ...Option) {
 	f.t.Helper()
-	do(f, func(ctx context.Context) ([]Report, error) {
-		return f.injected.inject(ctx, target, rules, !slices.Contains(options, MayNotFire))
-	})
+	do(f, func(ctx context.Context) ([]Report, error) { return f.injected.inject(ctx, targets, rules, options) })
 }
 
 // Wait is [Client.Wait].
-func (f *Tester) Wait(target Target, fault string, times int) {
+func (f *Tester) Wait(targets Targets, fault string, times int) {
 	f.t.Helper()
-	reports := do(f, func(ctx context.Context) ([]Report, error) { return f.client.Wait(ctx, target, fault, times) })
-	f.injected.noteFired(target, reports)
+	reports := do(f, func(ctx context.Context) ([]Report, error) { return f.client.Wait(ctx, targets, fault, times) })
+	f.injected.noteFired(targets, reports)
 }
 
 // Heal is [Client.Heal]. It logs what keeps the healing from being whole. It fails
 // the test if it removes a rule that this Tester injected, and that never fired.
-func (f *Tester) Heal(target Target, fault ...string) Healing {
+func (f *Tester) Heal(targets Targets, fault ...string) Healing {
 	f.t.Helper()
 	var neverFired error
 	healing := do(f, func(ctx context.Context) (Healing, error) {
@@ -164,12 +156,17 @@ func (f *Tester) Heal(target Target, fault ...string) Healing {
 		if err != nil {
 			return Healing{}, err
 		}
-		removed := func(in *injection) bool { return in.target.overlaps(target) && which.picks(in.rule) }
+		_, selections, _ := f.client.findAll(ctx, targets) // Heal reports what is wrong with a target
+		holders := slices.Clone(targets.group())
+		for _, s := range selections {
+			holders = append(holders, s.holders...)
+		}
+		removed := func(e *entry) bool { return e.holder.overlaps(holders...) && which.picks(e.rule) }
 		neverFired = f.injected.checkFired(ctx, f.injected.find(removed))
-		healing, err := f.client.Heal(ctx, target, fault...)
+		healing, err := f.client.Heal(ctx, targets, fault...)
 		if err == nil {
 			// What was injected on a namespace is still set there when one of its claims is healed.
-			f.injected.take(func(in *injection) bool { return removed(in) && in.target == target })
+			f.injected.take(func(e *entry) bool { return removed(e) && slices.Contains(holders, e.holder) })
 		}
 		return healing, err
 	})
@@ -183,13 +180,13 @@ func (f *Tester) Heal(target Target, fault ...string) Healing {
 }
 
 // Status is [Client.Status].
-func (f *Tester) Status(target Target) []Report {
+func (f *Tester) Status(targets Targets) []Report {
 	f.t.Helper()
-	return do(f, func(ctx context.Context) ([]Report, error) { return f.client.Status(ctx, target) })
+	return do(f, func(ctx context.Context) ([]Report, error) { return f.client.Status(ctx, targets) })
 }
 
 // Calls is [Client.Calls].
-func (f *Tester) Calls(target Target) []Call {
+func (f *Tester) Calls(targets Targets) []Call {
 	f.t.Helper()
-	return do(f, func(ctx context.Context) ([]Call, error) { return f.client.Calls(ctx, target) })
+	return do(f, func(ctx context.Context) ([]Call, error) { return f.client.Calls(ctx, targets) })
 }

@@ -8,6 +8,9 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/faultcsi/faultcsi/internal/poll"
 	"github.com/faultcsi/faultcsi/internal/testing/fakeapi"
 	"github.com/faultcsi/faultcsi/pkg/faults"
@@ -120,5 +123,27 @@ func TestTheEndOfATestLeavesInheritedRulesAlone(t *testing.T) {
 	failsWith(t, "", s.end)
 	if left := inForce(api); !slices.Equal(left, []string{"disk-full"}) {
 		t.Errorf("in force: %q, want the class's rule", left)
+	}
+}
+
+func TestAWorkloadsRuleMustFireOnOneClaimAndAGroupsOnEach(t *testing.T) {
+	// It fires at once on a claim that it names, and never on the other.
+	const rule = "disk-full pvc=data"
+	other := Claim(fakeapi.Namespace, "other")
+	for want, targets := range map[string]Targets{"": Labelled(fakeapi.Namespace, "!spared"), "never seen to fire on pvc/other": Group{data, other}} {
+		api, _ := startCluster(t, "")
+		api.AddClaim(fakeapi.Claim{Name: other.Name})
+		api.Add("pods", &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: other.Name}}) // so that its rule may be pending
+		s := &spec{TB: t}
+		New(s, api.Config()).Inject(targets, rule)
+		if got := inForce(api); !slices.Equal(got, []string{rule}) {
+			t.Errorf("%s: in force: %q", targets, got)
+		}
+		failsWith(t, want, s.end)
+		for _, claim := range []Target{data, other} {
+			if text := api.Annotation(fakeapi.Claims, claim.Name, faults.RulesKey); text != "" {
+				t.Errorf("%s: %s keeps %q", targets, claim, text)
+			}
+		}
 	}
 }

@@ -9,10 +9,10 @@ import (
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
-// Wait returns once the target's rules of a fault have fired so many times in
-// all. It fails at once if they never can: if there is none, or each is refused
-// or has finished.
-func (c *Client) Wait(ctx context.Context, target Target, faultName string, times int) (reports []Report, err error) {
+// Wait returns once each target's rules of a fault have fired so many times in all,
+// on the claims of a workload or a namespace together. It fails at once if they never
+// can: if there is none, or each is refused or has finished.
+func (c *Client) Wait(ctx context.Context, targets Targets, faultName string, times int) ([]Report, error) {
 	fault, err := faults.Lookup(faultName)
 	if err != nil {
 		return nil, err
@@ -20,25 +20,36 @@ func (c *Client) Wait(ctx context.Context, target Target, faultName string, time
 	if times < 1 {
 		return nil, fmt.Errorf("cannot wait for %d firings: the least is 1", times)
 	}
-	r, err := c.begin(ctx)
+	r, selections, err := c.findAll(ctx, targets)
 	if err != nil {
 		return nil, err
 	}
-	err = r.await(ctx, target.load, func(chains []*chain) error {
+	reports, err := eachUntil(ctx, selections, func(error) bool { return true }, func(ctx context.Context, s selection) ([]Report, error) {
+		return r.wait(ctx, s, fault, times)
+	})
+	return slices.Concat(reports...), err
+}
+
+func (r reader) wait(ctx context.Context, s selection, fault *faults.Fault, times int) (reports []Report, err error) {
+	err = r.await(ctx, s.load, func(chains []*chain) error {
 		ch := chains[0]
 		if err := ch.checkOurs(); err != nil {
 			return err
 		}
 		reports = only(reportsOn(chains), func(rule faults.Rule) bool { return rule.Fault == fault })
 		fired, mayFire, states := summarize(reports)
-		fired += ch.droppedFirings(fault)
+		for i, counted := range chains {
+			if i == 0 || s.IsWorkload() {
+				fired += counted.droppedFirings(fault)
+			}
+		}
 		if fired >= int64(times) {
 			return nil
 		}
 		if states == "" {
-			return ch.explainNoRule(target, fault)
+			return ch.explainNoRule(s.Target, fault)
 		}
-		shortfall := fmt.Errorf("%s has fired %d of %d times on %s: %s", fault.Name, fired, times, target, states)
+		shortfall := fmt.Errorf("%s has fired %d of %d times on %s: %s", fault.Name, fired, times, s, states)
 		if mayFire || awaitAnswers(chains) != nil {
 			return notYetError{shortfall}
 		}
@@ -80,21 +91,4 @@ func (ch *chain) explainNoRule(target Target, fault *faults.Fault) error {
 		return ch.noAnswer()
 	}
 	return fmt.Errorf(`%s has no rule %s: see its rules with "faultcsi status", or set one with "faultcsi inject"`, target, fault.Name)
-}
-
-// freshStatus is Status with the counts as they are now, and not as the driver last wrote them.
-func (c *Client) freshStatus(ctx context.Context, target Target) (reports []Report, err error) {
-	r, err := c.begin(ctx)
-	if err != nil {
-		return nil, err
-	}
-	_, err = r.rewrite(ctx, target.load, func(chains []*chain) ([]edit, error) { return []edit{{object: chains[0].home()}}, nil })
-	if err != nil {
-		return nil, err
-	}
-	err = r.await(ctx, target.load, func(chains []*chain) error {
-		reports = reportsOn(chains)
-		return awaitAnswers(chains)
-	})
-	return reports, err
 }

@@ -28,6 +28,8 @@ const lostLayer = "its file layer was lost"
 // Claim is a bound claim with a running pod. Its PersistentVolume and StorageClass have its name.
 type Claim struct {
 	Name string
+	// Labels are the claim's own.
+	Labels map[string]string
 	// ClassRules, unless empty, are among the class's parameters.
 	ClassRules string
 	FileLayer  bool
@@ -79,6 +81,7 @@ func (s *Server) AddClaim(c Claim) {
 	volume.Spec.ClaimRef = &corev1.ObjectReference{Namespace: Namespace, Name: c.Name, UID: local.UID}
 	claim := &corev1.PersistentVolumeClaim{ObjectMeta: local, Spec: corev1.PersistentVolumeClaimSpec{VolumeName: c.Name, StorageClassName: &c.Name}}
 	claim.Annotations = map[string]string{"volume.kubernetes.io/storage-provisioner": faults.DriverName}
+	claim.Labels = c.Labels
 	pod := &corev1.Pod{ObjectMeta: local, Status: corev1.PodStatus{Phase: corev1.PodRunning}}
 	pod.Spec.Volumes = []corev1.Volume{{VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: c.Name}}}}
 	s.change(func() {

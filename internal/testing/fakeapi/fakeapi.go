@@ -15,6 +15,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/kubernetes/scheme"
@@ -58,6 +59,9 @@ func (s *Server) Config() *rest.Config { return &rest.Config{Host: s.url} }
 
 // Allow forbids from now on the requests that allowed refuses.
 func (s *Server) Allow(allowed func(Request) bool) { s.change(func() { s.allowed = allowed }) }
+
+// Add stores an object as it is, such as a workload. It replaces one of the same name.
+func (s *Server) Add(resource string, o object) { s.change(func() { s.add(resource, o) }) }
 
 // Requests returns those made so far.
 func (s *Server) Requests() []Request {
@@ -138,7 +142,7 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
 	case request.Verb == "watch":
 		s.watch(w, r, resource)
 	case name == "":
-		send(w, map[string][]object{"items": s.list(resource)})
+		s.list(w, resource, r.URL.Query().Get("labelSelector"))
 	case !found:
 		fail(w, apierrors.NewNotFound(schema.GroupResource{Resource: resource}, name))
 	case request.Verb == "patch":
@@ -148,8 +152,14 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-func (s *Server) list(resource string) []object {
-	return slices.SortedFunc(maps.Values(s.objects[resource]), func(a, b object) int { return strings.Compare(a.GetName(), b.GetName()) })
+func (s *Server) list(w http.ResponseWriter, resource, selector string) {
+	matcher, err := labels.Parse(selector)
+	if err != nil {
+		fail(w, apierrors.NewBadRequest(err.Error()))
+		return
+	}
+	items := slices.SortedFunc(maps.Values(s.objects[resource]), func(a, b object) int { return strings.Compare(a.GetName(), b.GetName()) })
+	send(w, map[string][]object{"items": slices.DeleteFunc(items, func(o object) bool { return !matcher.Matches(labels.Set(o.GetLabels())) })})
 }
 
 // watch sends every object of a resource that is new to the client. It lets go of the lock while it waits.
