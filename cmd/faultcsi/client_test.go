@@ -11,7 +11,6 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/faultcsi/faultcsi/examples"
 	"github.com/faultcsi/faultcsi/internal/testing/seeded"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
@@ -36,10 +35,6 @@ func runClient(t *testing.T, stdin string, args ...string) (string, error) {
 }
 
 func TestCommandsThatNeedNoCluster(t *testing.T) {
-	manifests := t.TempDir() // examples/ without the charts, whose templates are not YAML
-	if err := os.CopyFS(manifests, examples.Manifests); err != nil {
-		t.Fatal(err)
-	}
 	for line, want := range map[string]string{
 		"faults":                         "Under a running pod\n",
 		"faults Disk_Full":               "No space left on device",
@@ -47,7 +42,8 @@ func TestCommandsThatNeedNoCluster(t *testing.T) {
 		"faults -o json":                 `"name": "stuck-unpublish"`,
 		"faults power-loss -o YAML":      "destructive: true",
 		"faults hang --example":          "faultcsi.io/faults: hang rpc=",
-		"lint " + manifests:              "ok: PersistentVolumeClaim/data: empty-error",
+		"lint ../../examples/etcd":       "examples/etcd/templates: skipped: a Helm chart",
+		"lint ../../examples":            "ok: PersistentVolumeClaim/data: empty-error",
 		"lint -":                         "no rules found",
 		"completion bash":                "__start_faultcsi",
 		"__complete inject data stuck-u": "stuck-unpublish\t",
@@ -70,7 +66,8 @@ func TestMistakesAreNamed(t *testing.T) {
 		"reproduce hnag":       `did you mean "hang"?`,
 		"faults -o wide":       "choose json or yaml",
 		"lint " + os.DevNull:   "1 problem(s)",
-		"lint missing.yaml -":  "2 problem(s)",
+		"lint ../../examples/etcd/templates/services.yaml": "1 problem(s)",
+		"lint missing.yaml -":                              "2 problem(s)",
 	} {
 		if _, err := runClient(t, "faultcsi.io/faults: hnag", strings.Fields(line)...); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", line, err, want)

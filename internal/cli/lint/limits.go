@@ -10,8 +10,8 @@ import (
 
 // The limits on what Check reads. A YAML node takes a hundred times the room of its text.
 const (
-	// MaxFile is the most bytes in a file.
-	MaxFile = 32 << 20
+	// maxFile is the most bytes in a file.
+	maxFile = 32 << 20
 	// maxDocument is the most that the API server takes in one request.
 	maxDocument = 3 << 20
 	maxDepth    = 200
@@ -19,7 +19,7 @@ const (
 )
 
 var (
-	errFileTooLarge     = fmt.Errorf("it is larger than the limit of %d MiB", MaxFile>>20)
+	errFileTooLarge     = fmt.Errorf("it is larger than the limit of %d MiB", maxFile>>20)
 	errDocumentTooLarge = fmt.Errorf("a document, with its aliases expanded, is larger than the limit of %d MiB", maxDocument>>20)
 	errTooManyFindings  = fmt.Errorf("it has more than the limit of %d rules and problems", maxFindings)
 )

@@ -14,7 +14,7 @@ import (
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
-// Finding is one rule that is in order, or one problem.
+// Finding is one rule that is in order, one problem, or something that was passed over.
 type Finding struct {
 	File string `json:"file"`
 	Line int    `json:"line,omitempty"`
@@ -23,12 +23,16 @@ type Finding struct {
 	// Rule is the canonical text.
 	Rule    string `json:"rule,omitempty"`
 	Problem string `json:"problem,omitempty"`
+	// Skipped says why some files were not checked.
+	Skipped string `json:"skipped,omitempty"`
 }
 
 func (f Finding) String() string {
-	parts := []string{strings.TrimSuffix(fmt.Sprintf("%s:%d", f.File, f.Line), ":0"), "ok", f.Object, f.Rule, f.Problem}
+	parts := []string{strings.TrimSuffix(fmt.Sprintf("%s:%d", f.File, f.Line), ":0"), "ok", f.Object, f.Rule, f.Problem, f.Skipped}
 	if f.Problem != "" {
 		parts[1] = "error"
+	} else if f.Skipped != "" {
+		parts[1] = "skipped"
 	}
 	return strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), ": ")
 }
@@ -43,7 +47,7 @@ func Check(file string, content []byte) []Finding {
 }
 
 func (c *checker) readAll(content []byte) error {
-	if len(content) > MaxFile {
+	if len(content) > maxFile {
 		return errFileTooLarge
 	}
 	input := &documentReader{rest: content}
