@@ -10,6 +10,7 @@ func init() {
 		Options:  []Option{pathOption.Option},
 		Symptom:  Symptom{Where: InPod},
 		Provoked: ByFileActivity,
+		Trials:   []Trial{{Misleads: true}},
 		Heals:    healsForOpenFiles,
 		Needs:    Needs{FileLayer: true},
 		File: &FileHooks{

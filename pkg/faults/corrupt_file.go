@@ -33,6 +33,8 @@ func init() {
 		Options:     []Option{victimsOption.Option, corruptionOption.Option, offsetOption.Option, bytesOption.Option},
 		Symptom:     Symptom{Where: Nowhere},
 		Provoked:    ByRunningPod,
+		Trials:      []Trial{{Options: "path=*", Provoked: ByNewPod}},
+		LosesSynced: true,
 		Healing:     Never,
 		Heals:       "Never.",
 		Destructive: true,

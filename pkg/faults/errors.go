@@ -20,6 +20,7 @@ func init() {
 		Options:  []Option{rpcOption.Option, code.Option, message.Option, whenOption.Option},
 		Symptom:  Symptom{PodEvent, "rpc error: code = … desc = …"},
 		Provoked: ByNamedCall,
+		Trials:   []Trial{{Options: "rpc=NodeStageVolume"}},
 		Heals:    healsAtRetry + " A mount that the error made kubelet forget is undone.",
 		Call: &CallHooks{
 			On: rpcOption.of,

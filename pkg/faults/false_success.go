@@ -17,6 +17,7 @@ func init() {
 		Options:  []Option{rpcOption.Option},
 		Symptom:  Symptom{PodEvent, "is not staged at"},
 		Provoked: ByNamedCall,
+		Trials:   []Trial{{Options: "rpc=NodeStageVolume"}},
 		Heals:    "The driver catches up on what was skipped.",
 		Check: func(r Rule) error {
 			if slices.ContainsFunc(rpcOption.of(r), func(call RPC) bool { return call.Facts().Creates || call.Facts().Deletes }) {
@@ -33,6 +34,7 @@ func init() {
 		Summary:     "Publish answers OK over a plain directory, so the pod runs and writes to the node's disk.",
 		Symptom:     Symptom{Where: Nowhere},
 		Provoked:    ByNewPod,
+		LosesSynced: true,
 		Healing:     WithNewPod,
 		Heals:       "The next container to start gets the volume. What was written to the directory is lost.",
 		Destructive: true,

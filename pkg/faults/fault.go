@@ -138,10 +138,15 @@ type Fault struct {
 	Heals string
 	// Destructive faults lose data for good.
 	Destructive bool
+	// LosesSynced faults destroy even data that was synced, so no application
+	// comes through them whole without a second copy.
+	LosesSynced bool
 	// OnDisk damage is copied into snapshots and clones, which then undo it too.
 	OnDisk bool
 	// Once makes times=1 the default.
 	Once bool
+	// Trials are how "faultcsi explore" tries the fault. With none, it tries the bare name.
+	Trials []Trial
 
 	// Check says why a well-formed rule can never work. It may be nil.
 	Check func(Rule) error

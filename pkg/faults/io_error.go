@@ -17,8 +17,15 @@ func init() {
 		Options:  []Option{errnoOption.Option, opOption.Option, pathOption.Option},
 		Symptom:  Symptom{InPod, "Input/output error"},
 		Provoked: ByFileActivity,
-		Heals:    healsForOpenFiles,
-		Needs:    Needs{FileLayer: true},
+		Trials: []Trial{
+			{},
+			{Options: "op=write times=1"},
+			{Options: "op=fsync"},
+			{Options: "op=fsync", Then: thenPowerCut},
+			{Options: "op=read", Provoked: ByNewPod},
+		},
+		Heals: healsForOpenFiles,
+		Needs: Needs{FileLayer: true},
 		Check: func(r Rule) error {
 			if errnoOption.of(r).String() == "ENOSYS" {
 				return errors.New("on ENOSYS the kernel stops sending the operation and may report success: use ENOTSUP")

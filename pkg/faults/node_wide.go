@@ -16,6 +16,7 @@ func init() {
 			"Kubelet takes up to a second to notice, and the rule is active once it has.",
 		Symptom:  Symptom{PodEvent, "not found in the list of registered CSI drivers"},
 		Provoked: ByItself,
+		Trials:   []Trial{{Provoked: ByPodDeletion}},
 		Heals:    "The driver registers again.",
 	}))
 
@@ -24,6 +25,7 @@ func init() {
 		Summary:  "The driver's socket refuses connections.",
 		Symptom:  Symptom{PodEvent, "connection refused"},
 		Provoked: ByItself,
+		Trials:   []Trial{{Provoked: ByPodDeletion}},
 		Heals:    "The driver listens again.",
 	}))
 
@@ -59,6 +61,7 @@ func init() {
 		Options:  []Option{limit.Option},
 		Symptom:  Symptom{PodEvent, "code = ResourceExhausted desc = AttachmentLimitExceeded"},
 		Provoked: ByNewMount,
+		Trials:   []Trial{{Options: "max=0"}},
 		Heals:    healsAtRetry,
 		Call: &CallHooks{
 			On: on(ControllerPublishVolume),

@@ -27,6 +27,7 @@ func init() {
 		Summary:     "A restore or clone into this claim skips the copy, and reports a blank volume as a success.",
 		Symptom:     Symptom{Where: Nowhere},
 		Provoked:    ByRestore,
+		LosesSynced: true,
 		Healing:     WithNewClaim,
 		Heals:       "Only with a new claim. The source is untouched.",
 		Note:        "strikes only when the volume is created from a snapshot or another claim",

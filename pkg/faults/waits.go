@@ -11,6 +11,7 @@ func init() {
 		Options:  []Option{rpcOption.Option, wait.Option, jitterOption.Option},
 		Symptom:  Symptom{Where: Nowhere},
 		Provoked: ByNamedCall,
+		Trials:   []Trial{{Options: "rpc=NodePublishVolume time=2s"}},
 		Heals:    "A waiting call goes ahead at once.",
 		Call: &CallHooks{
 			On: rpcOption.of,
@@ -28,6 +29,7 @@ func init() {
 		Options:  []Option{rpcOption.Option},
 		Symptom:  Symptom{Where: Nowhere},
 		Provoked: ByNamedCall,
+		Trials:   []Trial{{Options: "rpc=NodeUnpublishVolume"}},
 		Heals:    "A blocked call goes ahead at once.",
 		Call: &CallHooks{
 			On: rpcOption.of,
@@ -45,6 +47,7 @@ func init() {
 		Options:  []Option{rpcOption.Option},
 		Symptom:  Symptom{ClaimEvent, "an operation with the given Volume ID … already exists"},
 		Provoked: ByNamedCall,
+		Trials:   []Trial{{Options: "rpc=NodeStageVolume"}},
 		Heals:    "The lock is let go at once.",
 		Call: &CallHooks{
 			On:           rpcOption.of,

@@ -26,6 +26,7 @@ func init() {
 		Options:  []Option{falseSize.Option, falseMode.Option, falseUID.Option, falseGID.Option, falseMtime.Option, pathOption.Option},
 		Symptom:  Symptom{Where: InPod},
 		Provoked: ByFileActivity,
+		Trials:   []Trial{{Options: "uid=4242 gid=4242"}},
 		Heals:    healsForOpenFiles,
 		Needs:    Needs{FileLayer: true},
 		Check: func(r Rule) error {
