@@ -1,0 +1,110 @@
+package scenario
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/faultcsi/faultcsi/internal/pods"
+	"github.com/faultcsi/faultcsi/internal/poll"
+)
+
+// This file has the steps that delete pods, and let the next ones come.
+
+func (p *player) deletePod(ctx context.Context, step Step) error {
+	claims, err := p.claims(ctx, step)
+	if err != nil {
+		return err
+	}
+	return p.stop(ctx, namesOf(claims))
+}
+
+func (p *player) createPod(ctx context.Context, _ Step) error { return p.resume(ctx) }
+
+func (p *player) replacePod(ctx context.Context, step Step) error {
+	return p.replace(ctx, step, pods.Unmounted)
+}
+
+func (p *player) reattach(ctx context.Context, step Step) error {
+	return p.replace(ctx, step, pods.Detached)
+}
+
+func (p *player) replace(ctx context.Context, step Step, gap pods.Gap) error {
+	claims, err := p.claims(ctx, step)
+	if err != nil {
+		return err
+	}
+	return p.replacePodsOf(ctx, namesOf(claims), gap)
+}
+
+func (p *player) started(ctx context.Context, _ Step) error {
+	then := p.watch.pods().startCounts()
+	return p.awaitPods(ctx, "the new pod to start", func(set podSet) bool {
+		return !set.awaitsKubernetes(p.monitor.size, then) ||
+			slices.ContainsFunc(set.containers(), func(c container) bool { return c.starts() > then[c.key] && c.RestartCount > 0 })
+	})
+}
+
+func (p *player) replacePodsOf(ctx context.Context, claims []string, gap pods.Gap) error {
+	if err := p.stop(ctx, claims); err != nil {
+		return err
+	}
+	return errors.Join(awaitGap(ctx, p.stopped, gap), p.resume(ctx))
+}
+
+// stop deletes the pods that have the claims, and holds back their successors until resume.
+// If some are held back already, it does nothing.
+func (p *player) stop(ctx context.Context, claims []string) error {
+	if p.stopped != nil {
+		return nil
+	}
+	all, err := p.box.Kube.CoreV1().Pods(p.box.Namespace).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return err
+	}
+	list := slices.DeleteFunc(all.Items, func(pod corev1.Pod) bool { return !p.watch.includes(pod) || !usesAny(pod, claims) })
+	for _, pod := range list {
+		if !p.job.OwnsNamespace() && slices.ContainsFunc(pod.Spec.Volumes, func(volume corev1.Volume) bool { return volume.Ephemeral != nil }) {
+			return &UnsuitableError{Needs: fmt.Sprintf("a new pod, but pod/%s would take the data of its ephemeral claim with it", pod.Name)}
+		}
+	}
+	if p.stopped, err = pods.Stop(ctx, p.box.Kube, list); err != nil {
+		return err
+	}
+	// Until the watch has caught up, the old pods would pass for new ones that are ready.
+	return p.awaitPods(ctx, "the pods to be deleted", func(set podSet) bool {
+		return !slices.ContainsFunc(list, func(old corev1.Pod) bool { return slices.ContainsFunc(set, isLive(old.UID)) })
+	})
+}
+
+func isLive(uid types.UID) func(*corev1.Pod) bool {
+	return func(pod *corev1.Pod) bool { return pod.UID == uid && pod.DeletionTimestamp == nil }
+}
+
+func (p *player) resume(ctx context.Context) error {
+	stopped := p.stopped
+	if p.stopped = nil; stopped == nil {
+		return nil
+	}
+	return stopped.Resume(ctx)
+}
+
+func awaitGap(ctx context.Context, stopped *pods.Stopped, gap pods.Gap) error {
+	return poll.Until(ctx, "the old pods to let go of their volumes", func() error { return stopped.Reached(ctx, gap) })
+}
+
+func (p *player) awaitPods(ctx context.Context, what string, reached func(podSet) bool) error {
+	for !reached(p.watch.pods()) {
+		select {
+		case <-p.watch.changed():
+		case <-ctx.Done():
+			return fmt.Errorf("gave up waiting for %s: %w", what, context.Cause(ctx))
+		}
+	}
+	return nil
+}
