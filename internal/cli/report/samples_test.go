@@ -24,7 +24,7 @@ func at(seconds float64) time.Time { return epoch.Add(time.Duration(seconds * fl
 // sampleTimeline lasts 40 seconds. Its fault fires after 10, and ends after 20. Every text in it is text.
 func sampleTimeline(text string) *timeline.Timeline {
 	event := func(when float64, kind string) timeline.Event {
-		return timeline.Event{Time: at(when), Last: at(when), Event: faulttest.Event{Object: text, Type: kind, Reason: text, Message: text, Count: 1}}
+		return timeline.Event{Time: at(when), Event: faulttest.Event{Last: at(when), Object: text, Type: kind, Reason: text, Message: text, Count: 1}}
 	}
 	call := func(when float64, code codes.Code) timeline.Call {
 		return timeline.Call{Target: text, Call: faulttest.Call{

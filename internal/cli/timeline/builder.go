@@ -60,7 +60,7 @@ func (b *builder) finish() *Timeline {
 		b.Readiness[i].End = b.End
 	}
 	early := func(t time.Time) bool { return !t.IsZero() && t.Before(b.Start) }
-	b.Faults = slices.DeleteFunc(b.Faults, func(f Fault) bool { return early(f.Ended) })
+	b.Faults = slices.DeleteFunc(b.Faults, func(f Fault) bool { return early(f.Ended) || isDormant(f.Rule) })
 	b.Readiness = slices.DeleteFunc(b.Readiness, func(r Readiness) bool { return early(r.End) })
 	b.Restarts = slices.DeleteFunc(b.Restarts, func(r Restart) bool { return early(r.Time) })
 	b.Events = slices.DeleteFunc(b.Events, func(e Event) bool { return early(e.Last) })

@@ -10,7 +10,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/faultcsi/faultcsi/internal/names"
-	"github.com/faultcsi/faultcsi/internal/trace"
 	"github.com/faultcsi/faultcsi/pkg/faulttest"
 )
 
@@ -21,21 +20,32 @@ func (b *builder) volumeOf(claim *corev1.PersistentVolumeClaim) {
 
 // addCalls asks the nodes for the calls of every volume that the namespace was seen to have.
 func (b *builder) addCalls(ctx context.Context, client *faulttest.Client) {
-	for _, volume := range slices.Sorted(maps.Keys(b.claims)) {
-		calls, err := client.Calls(ctx, faulttest.Volume(volume))
-		if err != nil && !errors.Is(err, faulttest.ErrForeign) {
-			b.missing("CSI calls are missing: %v", err)
-		}
-		b.calls(b.claims[volume], calls)
+	var volumes faulttest.Group
+	for _, name := range slices.Sorted(maps.Keys(b.claims)) {
+		volumes = append(volumes, faulttest.Volume(name))
+	}
+	if len(volumes) > 0 {
+		b.addCallsOf(ctx, client, volumes)
 	}
 }
 
-func (b *builder) calls(target string, calls []faulttest.Call) {
-	for i, disorder := range trace.Disorder(calls) {
-		call := calls[i]
-		isQuietPoll := !call.RPC.Changes() && call.Succeeded() && len(call.Rules) == 0
-		if !isQuietPoll {
-			b.Calls = append(b.Calls, Call{Target: target, Call: call, Disorder: disorder})
+func (b *builder) addCallsOf(ctx context.Context, client *faulttest.Client, volumes faulttest.Group) {
+	moments, err := client.Timeline(ctx, volumes)
+	switch foreign := errors.Is(err, faulttest.ErrForeign); {
+	case foreign && len(volumes) > 1: // One volume of another driver spoils the question for all.
+		b.addCallsOf(ctx, client, volumes[:len(volumes)/2])
+		b.addCallsOf(ctx, client, volumes[len(volumes)/2:])
+	case err != nil && !foreign:
+		b.missing("CSI calls are missing: %v", err)
+	}
+	b.calls(moments)
+}
+
+func (b *builder) calls(moments []faulttest.Moment) {
+	for _, moment := range moments {
+		if moment.Call != nil && !moment.IsPoll() {
+			target := cmp.Or(b.claims[moment.Call.VolumeName], moment.Target.String())
+			b.Calls = append(b.Calls, Call{Target: target, Call: *moment.Call, Disorder: moment.Disorder})
 		}
 	}
 }

@@ -47,8 +47,8 @@ func (b *builder) event(event *corev1.Event, first, last time.Time) {
 		object = faulttest.Volume(about.Name).String()
 	}
 	b.folded[event.UID] = len(b.Events)
-	b.Events = append(b.Events, Event{Time: first, Last: last, Event: faulttest.Event{
-		Object: object, Type: event.Type, Reason: event.Reason, Message: event.Message, Count: news,
+	b.Events = append(b.Events, Event{Time: first, Event: faulttest.Event{
+		Object: object, Type: event.Type, Reason: event.Reason, Message: event.Message, Count: news, Last: last,
 	}})
 }
 

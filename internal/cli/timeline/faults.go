@@ -39,6 +39,12 @@ func (b *builder) ended(key ruleOn, now time.Time) {
 	}
 }
 
+// isDormant is true for a rule that is only there to get a volume its layer.
+func isDormant(text string) bool {
+	rule, err := faults.ParseStored(text)
+	return err == nil && rule.Dormant().String() == text
+}
+
 // rulesOf returns the rules that the driver has accepted on an object.
 func rulesOf(object metav1.Object) []faults.RuleStatus {
 	status, _ := faults.ParseStatus(object.GetAnnotations()[faults.StatusKey]) // None, or a spoilt one, lists no rule.

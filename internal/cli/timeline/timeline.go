@@ -89,7 +89,6 @@ type Restart struct {
 // Event is a Kubernetes event, with the times of its first and last occurrence.
 type Event struct {
 	Time time.Time `json:"time"`
-	Last time.Time `json:"last"`
 	faulttest.Event
 }
 

@@ -102,10 +102,15 @@ func TestWindowsFollowTheStatus(t *testing.T) {
 	rule := func(text string, state faults.State, fired int64) faults.RuleStatus {
 		return faults.RuleStatus{Rule: text, State: state, Fired: fired}
 	}
+	parsed, err := faults.ParseStored("io-error")
+	if err != nil {
+		t.Fatal(err)
+	}
+	dormant := parsed.Dormant().String()
 	b := newBuilder(namespace, at(0))
 	b.found(claim(rule("over-long-ago", faults.Done, 1)))
 	for second, status := range [][]faults.RuleStatus{
-		1: {rule("over-long-ago", faults.Done, 1), rule("read-only", faults.Armed, 0), rule("bad", faults.Refused, 0)},
+		1: {rule("over-long-ago", faults.Done, 1), rule("read-only", faults.Armed, 0), rule("bad", faults.Refused, 0), rule(dormant, faults.Armed, 0)},
 		2: {rule("read-only", faults.Active, 1), rule("power-loss", faults.Done, 1)},
 		3: {rule("read-only", faults.AwaitingRemount, 1), rule("power-loss", faults.Done, 1), rule("hang", faults.Armed, 0)},
 		4: {},
@@ -140,14 +145,18 @@ func restart(r Restart) string   { return since(r.Time) + " " + r.Reason }
 
 func TestOnlyPollsThatWentWellAreLeftOut(t *testing.T) {
 	b := newBuilder(namespace, at(1))
-	b.calls("pvc/data", []faulttest.Call{
-		{Start: at(0), RPC: faults.CreateVolume, Finished: true},
-		{Start: at(2), RPC: faults.NodeStageVolume, Finished: true},
-		{Start: at(3), RPC: faults.NodeGetVolumeStats, Finished: true},
-		{Start: at(4), RPC: faults.NodeGetVolumeStats, Finished: true, Code: codes.Internal},
-		{Start: at(5), RPC: faults.NodeGetVolumeStats, Finished: true, Rules: []string{"wrong-stats"}},
-	})
-	expect(t, b.finish().Calls, func(c Call) string { return since(c.Start) + c.Disorder }, "2stage with no attach", "4", "5")
+	b.volumeOf(claim())
+	for _, call := range []faulttest.Call{
+		{Start: at(0), RPC: faults.CreateVolume},
+		{Start: at(2), RPC: faults.NodeStageVolume},
+		{Start: at(3), RPC: faults.NodeGetVolumeStats},
+		{Start: at(4), RPC: faults.NodeGetVolumeStats, Code: codes.Internal},
+		{Start: at(5), RPC: faults.NodeGetVolumeStats, Rules: []string{"wrong-stats"}},
+	} {
+		call.Finished, call.VolumeName = true, "pvc-1"
+		b.calls([]faulttest.Moment{{Call: &call}, {Event: &faulttest.Event{}}})
+	}
+	expect(t, b.finish().Calls, func(c Call) string { return c.Target + " " + since(c.Start) }, "pvc/data 2", "pvc/data 4", "pvc/data 5")
 }
 
 func TestRecordingOutlivesItsContextAndARefusal(t *testing.T) {
