@@ -72,6 +72,7 @@ func newRootCommand() *cobra.Command {
 		newLintCommand(kube),
 		newReproduceCommand(kube),
 		newReportCommand(kube),
+		newExploreCommand(kube),
 		newRunCommand(kube),
 	)
 	root.AddCommand(daemonCommands()...)
