@@ -1,0 +1,23 @@
+#!/bin/sh
+# A check for "faultcsi explore" on the chart examples/etcd, installed as the release etcd.
+# It stores a key through the first member that answers, as a client would. It passes if that
+# member has every key that was ever acknowledged. With three copies, no loss is excused.
+set -eu
+cd "${STATE_DIR:?set it to an empty directory, in which the check remembers what it wrote}"
+echo >>attempts
+key=check-$(date +%s)-$(($(wc -l <attempts)))
+
+etcdctl() { kubectl exec -n "$NAMESPACE" "$member" -- etcdctl --dial-timeout=2s --command-timeout=2s "$@"; }
+
+for member in etcd-0 etcd-1 etcd-2; do
+	etcdctl put "$key" "$key" >/dev/null || continue
+	echo "$key" >>acknowledged
+	etcdctl get check- --prefix --print-value-only >keys || continue
+	if lost=$(grep -cvxFf keys acknowledged); then
+		echo "acknowledged keys are lost on $member: $lost"
+		exit 1
+	fi
+	exit 0
+done
+echo "no member answers"
+exit 1
