@@ -57,7 +57,7 @@ func newServeCommand() *cobra.Command {
 	flags.BoolVar(&inCluster, "in-cluster", false, "read rules from annotations, as this pod's service account")
 	flags.StringVar(&config.RegistrationDir, "registration-dir", "", "register with kubelet through this directory")
 	flags.StringVar(&config.NodeNamespaces, "node-namespaces", "", "where the node's /proc/1/ns is mounted, if its mount namespace is not ours")
-	flags.StringVar(&config.LayersEndpoint, "layers-endpoint", "", "have the container at this socket start the file layers, so that they outlive this one")
+	flags.StringVar(&config.LayersEndpoint, "layers-endpoint", "", "have the container at this socket start the layers, so that they outlive this one")
 	flags.StringVar(&config.HTTPAddress, "http-address", "", "serve /healthz and /metrics here")
 	flags.StringVar(&config.TraceAddress, "trace-address", trace.Address, "serve the history of calls here, if there is a cluster")
 	flags.StringVar(&config.PeerAddress, "peer-address", "", "serve the router and other nodes here")

@@ -85,7 +85,7 @@ spec:
             - {name: dev, mountPath: /dev}
             - {name: node-namespaces, mountPath: /host/ns}
             - {name: layers, mountPath: /run/faultcsi}
-        # A container's processes die with it. This one starts those that serve file
+        # A container's processes die with it. This one starts those that serve
         # layers, so that pods do not notice when the driver crashes.
         - name: layers
           image: localhost/faultcsi:dev

@@ -56,7 +56,7 @@ func (v *volume) CanCorrupt(ctx context.Context, c faults.Corruption) error {
 	}
 	return v.stored.WithRoot(func(root int) error {
 		reason := errNoMatch(c)
-		err := eachMatch(ctx, root, c, func(entry tree.Entry, file handle) error {
+		err := eachMatch(ctx, root, c.Matches, func(entry tree.Entry, file handle) error {
 			found, err := openVictim(root, file, c)
 			if err == nil {
 				err = found.checkChanges()
@@ -91,10 +91,10 @@ func (v *volume) checkWritable() error {
 	return nil
 }
 
-// eachMatch visits the regular files of the volume itself that a corruption names.
-func eachMatch(ctx context.Context, root int, c faults.Corruption, visit func(tree.Entry, handle) error) error {
+// eachMatch visits the regular files of the volume itself whose paths match.
+func eachMatch(ctx context.Context, root int, matches func(relative string) bool, visit func(tree.Entry, handle) error) error {
 	return tree.Walk(ctx, root, func(entry tree.Entry) error {
-		if !entry.Type.IsRegular() || !c.Matches(entry.Path()) {
+		if !entry.Type.IsRegular() || !matches(entry.Path()) {
 			return nil
 		}
 		// O_PATH cannot block, even if the name has become a pipe by now.
@@ -146,7 +146,7 @@ type corruptionJob struct {
 }
 
 func (j *corruptionJob) run(ctx context.Context) error {
-	err := eachMatch(ctx, j.root, j.Corruption, func(_ tree.Entry, file handle) error {
+	err := eachMatch(ctx, j.root, j.Matches, func(_ tree.Entry, file handle) error {
 		if file > j.DoneUpTo {
 			j.remaining = append(j.remaining, file)
 		}

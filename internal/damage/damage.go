@@ -14,7 +14,7 @@ import (
 // for each volume and keep the result, which owns what faults hold open.
 func On(stored *storage.Volume) faults.Volume {
 	v := newVolume(stored)
-	return faults.Volume{State: v, Disk: v, Device: v, Mounts: v, Space: v, Files: v}
+	return faults.Volume{State: v, Disk: v, Device: v, Mounts: v, Space: v, Files: v, Blocks: v}
 }
 
 func newVolume(stored *storage.Volume) *volume {

@@ -177,7 +177,7 @@ func (c *call) answerLocked(ctx context.Context) (proto.Message, error) {
 // changeVolume is strikeAndWork with the accounting around it.
 func (c *call) changeVolume(ctx context.Context, v *volumeRules) (proto.Message, error) {
 	wasMounted := c.beginAccount(v)
-	v.chooseLayer()
+	v.chooseLayers()
 	response, err := c.strikeAndWork(ctx)
 	if failure := c.account(ctx, v, wasMounted, err); failure != nil {
 		v.logFailure("accounting for a call", failure)

@@ -17,6 +17,9 @@ const (
 
 // strike gives a Damage its chance, unless it has won one already, and applies it.
 func (s *ruleSet) strike(ctx context.Context, r *rule) error {
+	if r.parsed.Fault.Disk != nil {
+		return s.aim(ctx, r)
+	}
 	damage := r.parsed.Fault.Damage
 	var own *record
 	s.locked(func() { own = r.record("") })
@@ -106,10 +109,23 @@ func (s *ruleSet) jobOf(r *rule) *job {
 	return r.job
 }
 
-func (s *ruleSet) stopJob(r *rule) {
-	if running := s.jobOf(r); running != nil {
-		running.cancel()
-		<-running.done
+// stopJob does not wait for a job that may be waiting for a stalled disk. That one
+// ends as soon as the disk answers.
+func (s *ruleSet) stopJob(r *rule) error {
+	running := s.jobOf(r)
+	if running == nil {
+		return nil
+	}
+	running.cancel()
+	for {
+		select {
+		case <-running.done:
+			return nil
+		case <-s.engine.Clock.After(stallCheckInterval):
+		}
+		if s.owner.facts().Stalled {
+			return errStalled
+		}
 	}
 }
 
@@ -138,7 +154,7 @@ func (e *Engine) stopJobs(ids []VolumeID) {
 			continue
 		}
 		for _, r := range v.rules() {
-			v.stopJob(r)
+			_ = v.stopJob(r) // The reconcile that follows puts a failure in the status.
 		}
 	}
 }

@@ -97,8 +97,8 @@ func runQueue[K comparable](ctx context.Context, c clock.WithTicker, work func(K
 	return queue
 }
 
-// Sync tells the engine that a volume has entered or left the storage, or that its
-// file layer has news.
+// Sync tells the engine that a volume has entered or left the storage, or that
+// one of its layers has news.
 func (e *Engine) Sync(id VolumeID) {
 	if _, err := e.volume(id); err == nil {
 		e.due.Add(id)

@@ -252,15 +252,15 @@ type fakeVolume struct {
 	fakeState
 }
 
-func (v fakeVolume) Load() ([]byte, error)                { return v.fakeState.Load() }
-func (v fakeVolume) Save(data []byte, d Durability) error { return v.fakeState.Save(data, d) }
-func (fakeVolume) Exists() bool                           { return true }
-func (v fakeVolume) Created() bool                        { return !v.w.reserved }
-func (fakeVolume) Shape() *faults.Shape                   { return &faults.Shape{Filesystem: faults.Ext4} }
-func (fakeVolume) SourceState() []byte                    { return nil }
-func (fakeVolume) UseFileLayer(bool)                      {}
-func (fakeVolume) FileLayer() FileLayer                   { return nil }
-func (fakeVolume) FileCounts() map[string]FileCount       { return nil }
+func (v fakeVolume) Load() ([]byte, error)                            { return v.fakeState.Load() }
+func (v fakeVolume) Save(data []byte, d Durability) error             { return v.fakeState.Save(data, d) }
+func (fakeVolume) Exists() bool                                       { return true }
+func (v fakeVolume) Created() bool                                    { return !v.w.reserved }
+func (fakeVolume) Shape() *faults.Shape                               { return &faults.Shape{Filesystem: faults.Ext4} }
+func (fakeVolume) SourceState() []byte                                { return nil }
+func (fakeVolume) UseLayer(faults.LayerKind, bool)                    {}
+func (fakeVolume) Layer(faults.LayerKind) Layer                       { return nil }
+func (fakeVolume) LayerCounts(faults.LayerKind) map[string]LayerCount { return nil }
 
 func (v fakeVolume) Roles() faults.Volume {
 	return faults.Volume{State: fakeKernel{v: v}, Device: v.w}

@@ -56,6 +56,8 @@ func (n *nodeRules) roles() faults.Volume { return faults.Volume{} }
 
 func (n *nodeRules) wakeAfter(d time.Duration) { n.due.AddAfter(struct{}{}, d) }
 
+func (n *nodeRules) tellLayer(context.Context, faults.LayerKind) error { return nil }
+
 func (n *nodeRules) catchUp(ctx context.Context, request proto.Message) error {
 	return n.engine.Driver.CatchUp(ctx, request)
 }

@@ -10,7 +10,7 @@ import (
 )
 
 // Parameters are those of a class, or an inline volume's attributes. The engine reads
-// faults.RulesKey and faults.FileLayerKey.
+// faults.RulesKey and the key of each faults.LayerKind.
 type Parameters map[string]string
 
 // Check refuses invalid rules, even while an annotation overrides them.
@@ -79,8 +79,10 @@ func (v *volumeRules) setParametersLocked(parameters Parameters) {
 	if text, set := parameters[faults.RulesKey]; set {
 		v.setLocked(faults.FromParameters, &faults.Setting{Text: text}, "")
 	}
-	if text, set := parameters[faults.FileLayerKey]; set {
-		v.AlwaysLayer, _ = faults.ParseFileLayer(text) // Validation has refused bad text.
+	for _, kind := range faults.LayerKinds() {
+		if text, set := parameters[kind.Key()]; set {
+			*v.alwaysLayer(kind), _ = faults.ParseLayerParameter(text) // Validation has refused bad text.
+		}
 	}
 	v.settingsChangedLocked()
 }

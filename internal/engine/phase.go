@@ -37,13 +37,24 @@ type facts struct {
 	claim *string
 }
 
-// reached reports whether the volume is set up as far as a fault's Damage needs.
+// stageOf returns how far a volume must be set up for a fault's damage to be made, and to last.
+func stageOf(fault *faults.Fault) faults.Stage {
+	switch {
+	case fault.Damage != nil:
+		return fault.Damage.While
+	case fault.Disk != nil:
+		return faults.WhilePublished
+	}
+	return faults.Always
+}
+
+// reached reports whether the volume is at a fault's stage.
 func (f facts) reached(fault *faults.Fault) bool {
-	switch fault.Damage.While {
+	switch layer := fault.Needs.Layer(); stageOf(fault) {
 	case faults.WhileStaged:
 		return f.StagedAt != ""
 	case faults.WhilePublished:
-		return len(f.Targets) > 0 && (!fault.Needs.FileLayer || f.Layer != NoLayer)
+		return len(f.Targets) > 0 && (layer == "" || f.layer(layer) != NoLayer)
 	default:
 		return true
 	}
@@ -95,6 +106,6 @@ func (r *rule) expiry() (_ time.Time, known bool) {
 // strike goes on, nor for a fault whose point is what it leaves behind.
 func (r *rule) usedUp() bool {
 	calls := r.parsed.Fault.Call
-	lasting := (calls == nil || calls.Lasting) && r.hasLeftovers()
+	lasting := (calls == nil || calls.Lasting) && r.parsed.Fault.Disk == nil && r.hasLeftovers()
 	return r.parsed.Spent(r.Progress) && r.holding == 0 && r.running == 0 && !lasting
 }

@@ -26,7 +26,7 @@ const (
 	rearm
 	// redo makes again the damage of a record that was lost.
 	redo
-	// strike gives a Damage its chance if it has not won one, and applies it.
+	// strike gives a Damage its chance if it has not won one, and applies it. It aims a disk rule.
 	strike
 	// forget drops a removed rule.
 	forget
@@ -86,7 +86,7 @@ func plan(rules []*rule, f facts, now time.Time) schedule {
 func (s *schedule) planHealing(r *rule, f facts, now time.Time) {
 	fault := r.parsed.Fault
 	ended := !r.phase(f, now).live() || r.sparedCall
-	unmounted := fault.Damage != nil && !f.reached(fault)
+	unmounted := !f.reached(fault)
 	if r.job != nil {
 		if ended || unmounted {
 			s.add(action{verb: stopJob, rule: r})
@@ -140,7 +140,7 @@ func (s *schedule) planDamage(r *rule, f facts, now time.Time) {
 		s.lookAgainAt(opens)
 		return
 	}
-	if r.job != nil || r.sparedCall || fault.Damage != nil && !f.reached(fault) {
+	if r.job != nil || r.sparedCall || !f.reached(fault) {
 		return
 	}
 	for _, rec := range r.Records {
@@ -159,6 +159,9 @@ func (s *schedule) planDamage(r *rule, f facts, now time.Time) {
 }
 
 func (r *rule) wantsStrike() bool {
+	if r.parsed.Fault.Disk != nil {
+		return r.wantsAim()
+	}
 	if r.parsed.Fault.Damage == nil {
 		return false
 	}

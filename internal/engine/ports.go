@@ -71,13 +71,14 @@ type Volume interface {
 	// Discard deletes a reservation.
 	Discard() error
 
-	// UseFileLayer decides whether the next first target gets a file layer.
-	UseFileLayer(bool)
-	// FileLayer returns the layer that serves the volume, or nil. One layer is always
+	// UseLayer decides whether the next attach gets a disk layer, or the next first
+	// target a file layer.
+	UseLayer(faults.LayerKind, bool)
+	// Layer returns the layer that serves the volume, or nil. One layer is always
 	// the same value.
-	FileLayer() FileLayer
-	// FileCounts gives the counts of the present or the last layer, by FileRule.Key.
-	FileCounts() map[string]FileCount
+	Layer(faults.LayerKind) Layer
+	// LayerCounts gives the counts of the present or the last layer, by LayerRule.Key.
+	LayerCounts(faults.LayerKind) map[string]LayerCount
 }
 
 // VolumeFacts are how far a volume is set up.
@@ -86,13 +87,23 @@ type VolumeFacts struct {
 	StagedAt       string
 	Targets        []string
 	FilesystemSize int64
-	Layer          LayerState
+	FileLayer      LayerState
+	DiskLayer      LayerState
+	// Stalled says that I/O to the volume could wait for as long as a rule likes.
+	Stalled bool
 }
 
-// LayerState says whether a volume's pods go through a file layer.
+func (f VolumeFacts) layer(kind faults.LayerKind) LayerState {
+	if kind == faults.OfDisk {
+		return f.DiskLayer
+	}
+	return f.FileLayer
+}
+
+// LayerState says whether a volume's pods go through a layer.
 type LayerState int
 
-// The states of a file layer.
+// The states of a layer.
 const (
 	NoLayer LayerState = iota
 	LayerServing
@@ -100,22 +111,24 @@ const (
 	LayerLost
 )
 
-// FileLayer gives file rules their chances, in a process of its own.
-type FileLayer interface {
-	// SetRules puts rules in force before it returns, and drops the kernel's caches.
-	SetRules(context.Context, []FileRule) error
+// Layer gives rules their chances, in a process of its own.
+type Layer interface {
+	// SetRules puts rules in force before it returns. A file layer drops the kernel's caches.
+	SetRules(context.Context, []LayerRule) error
 }
 
-// FileRule is a rule as it is handed to a FileLayer.
-type FileRule struct {
+// LayerRule is a rule as it is handed to a Layer.
+type LayerRule struct {
 	// Key is unique to one life of the rule.
 	Key      string
 	Rule     faults.Rule
 	Progress faults.Progress
+	// Blocks are what the path= of a disk rule stands for. A layer needs them only once.
+	Blocks faults.Extents
 }
 
-// FileCount is what a FileLayer has made of a rule.
-type FileCount struct {
+// LayerCount is what a Layer has made of a rule.
+type LayerCount struct {
 	faults.Progress
 	// Holding counts the operations that the rule is holding up now.
 	Holding int

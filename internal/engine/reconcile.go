@@ -75,7 +75,10 @@ func (s *ruleSet) plan() schedule {
 	return plan(s.Rules, f, s.engine.Clock.Now())
 }
 
-func (a action) isSlow() bool { return a.verb == strike && a.rule.parsed.Fault.Damage.Slow }
+func (a action) isSlow() bool {
+	fault := a.rule.parsed.Fault
+	return a.verb == strike && (fault.Disk != nil || fault.Damage.Slow)
+}
 
 // conclude puts the failures that still stand into the status, and sets the timer.
 func (s *ruleSet) conclude(left schedule, failed map[attempt]error) {
@@ -103,11 +106,13 @@ func (s *ruleSet) conclude(left schedule, failed map[attempt]error) {
 }
 
 func (s *ruleSet) execute(ctx context.Context, a action) error {
+	if a.usesDisk() && s.owner.facts().Stalled {
+		return errStalled
+	}
 	r := a.rule
 	switch a.verb {
 	case stopJob:
-		s.stopJob(r)
-		return nil
+		return s.stopJob(r)
 	case cure:
 		return s.edit(SurvivesPowerLoss, func() { r.Cured = true })
 	case undo:
@@ -130,6 +135,11 @@ func (s *ruleSet) execute(ctx context.Context, a action) error {
 }
 
 func (s *ruleSet) undo(ctx context.Context, r *rule, rec *record) error {
+	if r.parsed.Fault.Disk != nil { // The layer must not go on with what is being undone.
+		if err := s.owner.tellLayer(ctx, faults.OfDisk); err != nil {
+			return err
+		}
+	}
 	if hook := r.parsed.Fault.Undo; hook != nil {
 		if err := hook(ctx, s.env(r), rec.UndoRecord); err != nil {
 			return err
@@ -137,6 +147,7 @@ func (s *ruleSet) undo(ctx context.Context, r *rule, rec *record) error {
 	}
 	return s.edit(SurvivesPowerLoss, func() {
 		r.Records = slices.DeleteFunc(r.Records, func(other *record) bool { return other == rec })
+		r.blocks = nil
 		if r.parsed.Fault.Damage != nil && rec.Target == "" && !rec.Applied {
 			r.retract()
 		}

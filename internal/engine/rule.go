@@ -25,12 +25,15 @@ type rule struct {
 	// Records and Deferred are the leftovers: what healing has to undo, and to catch up on.
 	Records  []*record      `json:"marks,omitempty"`
 	Deferred []deferredCall `json:"debts,omitempty"`
-	// LayerKey names a file rule to the file layer.
+	// LayerKey names the rule to the layer that it runs in.
 	LayerKey string `json:"layerKey,omitempty"`
 
 	parsed faults.Rule
 	// healed is closed to let go of whatever the rule is holding up.
 	healed chan struct{}
+
+	// blocks are what the path= of a disk rule stood for when it was aimed.
+	blocks faults.Extents
 
 	// holding counts the calls or file operations that the rule is holding up.
 	holding int

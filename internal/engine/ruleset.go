@@ -21,10 +21,20 @@ type state struct {
 	Settings    faults.Settings          `json:"settings,omitempty"`
 	Revisions   map[faults.Source]string `json:"revisions,omitempty"`
 	AlwaysLayer bool                     `json:"alwaysLayer,omitempty"`
+	// AlwaysDiskLayer is for the disk layer what AlwaysLayer is for the file layer.
+	AlwaysDiskLayer bool `json:"alwaysDiskLayer,omitempty"`
 	// Rules are the accepted rules in order, and then those still being healed.
 	Rules []*rule `json:"runs,omitempty"`
 	// Uncertain are the mounts that the caller may believe are not there.
 	Uncertain []step `json:"doubtful,omitempty"`
+}
+
+// alwaysLayer returns whether the volume has a layer even when no rule needs it.
+func (s *state) alwaysLayer(kind faults.LayerKind) *bool {
+	if kind == faults.OfDisk {
+		return &s.AlwaysDiskLayer
+	}
+	return &s.AlwaysLayer
 }
 
 func decodeState(data []byte) (decoded state, err error) {
@@ -41,6 +51,8 @@ type owner interface {
 	roles() faults.Volume
 	catchUp(context.Context, proto.Message) error
 	store(data []byte, durability Durability) error
+	// tellLayer brings a layer up to date with the rules.
+	tellLayer(context.Context, faults.LayerKind) error
 	// wakeAfter asks for a reconcile no later than this.
 	wakeAfter(time.Duration)
 	// report asks for the status to be written.

@@ -15,9 +15,12 @@ import (
 const longestReason = 512
 
 var (
-	errNoLayer    = errors.New("the running pod has no file layer: replace the pod, or use the StorageClass faultcsi-fuse")
+	errNoLayer = map[faults.LayerKind]error{
+		faults.OfFiles: errors.New("the running pod has no file layer: replace the pod, or use the StorageClass " + faults.OfFiles.Class()),
+		faults.OfDisk: errors.New("the volume was attached with no disk layer: delete the pod and let the volume detach, " +
+			"or use the StorageClass " + faults.OfDisk.Class()),
+	}
 	errStaleLayer = errors.New("the running pod's file layer is stale: replace the pod")
-	errLostLayer  = fmt.Errorf("the volume's file layer was lost, and %w", faults.ErrAwaitingRemount)
 )
 
 // describe returns the status, and whether the rules in it are all in force.
@@ -37,14 +40,17 @@ func (s *ruleSet) describe(f facts) (_ faults.Status, settled bool) {
 			status.Error = fmt.Sprintf("inherited from the %s: %v", s.resolution.ErrSource, err)
 		}
 	}
-	layerErr := s.layerTroubleLocked(f)
-	if errors.Is(layerErr, faults.ErrAwaitingRemount) {
-		status.State, status.Reason = faults.AwaitingRemount, layerErr.Error()
+	layerErrs := map[faults.LayerKind]error{}
+	for _, kind := range faults.LayerKinds() {
+		layerErrs[kind] = s.layerTroubleLocked(kind, f)
+		if status.State == "" && errors.Is(layerErrs[kind], faults.ErrAwaitingRemount) {
+			status.State, status.Reason = faults.AwaitingRemount, layerErrs[kind].Error()
+		}
 	}
 	for _, v := range s.verdicts {
 		described := faults.RuleStatus{Rule: v.String(), Fault: v.Fault.Name, State: faults.Refused, Reason: reason(v.refusal)}
 		if v.accepted != nil {
-			described = v.accepted.describe(f, now, layerErr)
+			described = v.accepted.describe(f, now, layerErrs[v.Fault.Needs.Layer()])
 		}
 		if v.Source != status.Source {
 			described.Source = v.Source
@@ -53,23 +59,24 @@ func (s *ruleSet) describe(f facts) (_ faults.Status, settled bool) {
 	}
 	for _, r := range s.Rules {
 		if r.Removed && r.hasLeftovers() {
-			status.Rules = append(status.Rules, r.describe(f, now, layerErr))
+			status.Rules = append(status.Rules, r.describe(f, now, layerErrs[r.parsed.Fault.Needs.Layer()]))
 		}
 	}
-	return status, s.settled == s.generation
+	aiming := slices.ContainsFunc(s.Rules, func(r *rule) bool { return r.isBeingAimed(f, now) })
+	return status, s.settled == s.generation && !aiming
 }
 
-// layerTroubleLocked says why file rules cannot reach the running pod.
-func (s *ruleSet) layerTroubleLocked(f facts) error {
+// layerTroubleLocked says why the rules that need a layer cannot reach the running pod.
+func (s *ruleSet) layerTroubleLocked(kind faults.LayerKind, f facts) error {
 	switch {
-	case len(f.Targets) == 0 || f.Layer == LayerServing:
+	case len(f.Targets) == 0 || f.layer(kind) == LayerServing:
 		return nil
-	case f.Layer == NoLayer:
-		return errNoLayer
-	case slices.ContainsFunc(s.Rules, (*rule).brokeLayer):
+	case f.layer(kind) == NoLayer:
+		return errNoLayer[kind]
+	case kind == faults.OfFiles && slices.ContainsFunc(s.Rules, (*rule).brokeLayer):
 		return errStaleLayer // That rule's own state says how it heals.
 	}
-	return errLostLayer
+	return fmt.Errorf("the volume's %s layer was lost, and %w", kind, faults.ErrAwaitingRemount)
 }
 
 func (r *rule) brokeLayer() bool {
@@ -94,7 +101,7 @@ func (r *rule) describe(f facts, now time.Time, layerErr error) faults.RuleStatu
 
 // state turns a phase into what users are told, with the reason if there is one.
 func (r *rule) state(f facts, now time.Time, layerErr error) (faults.State, error) {
-	if !r.parsed.Fault.Needs.FileLayer || r.hasLeftovers() {
+	if r.hasLeftovers() && r.parsed.Fault.Disk == nil { // A disk rule's record says only that it was in the layer.
 		layerErr = nil
 	}
 	switch current := r.phase(f, now); {
@@ -110,6 +117,8 @@ func (r *rule) state(f facts, now time.Time, layerErr error) (faults.State, erro
 		return faults.AwaitingRemount, layerErr
 	case layerErr != nil:
 		return faults.Pending, layerErr
+	case r.isBeingAimed(f, now):
+		return faults.Pending, errBeingAimed
 	case current == inForce:
 		return faults.Active, cmp.Or(r.strikeErr, r.healErr)
 	case r.strikeErr != nil:

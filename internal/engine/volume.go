@@ -31,10 +31,10 @@ type volumeRules struct {
 	objects
 	lastAttempt time.Time
 
-	// telling guards told, and keeps the messages to the file layer in order. It is
+	// telling guards told, and keeps the messages to the layers in order. It is
 	// taken before the ruleSet's locks.
 	telling sync.Mutex
-	told    layerRules
+	told    map[faults.LayerKind]layerRules
 }
 
 func loadVolumeRules(e *Engine, id VolumeID) (*volumeRules, error) {
@@ -50,7 +50,7 @@ func loadVolumeRules(e *Engine, id VolumeID) (*volumeRules, error) {
 	if err != nil {
 		return nil, status.Errorf(codes.DataLoss, "the stored rules of volume %s cannot be read: %v", id, err)
 	}
-	v := &volumeRules{id: id, volume: volume, lastAttempt: e.Clock.Now()}
+	v := &volumeRules{id: id, volume: volume, lastAttempt: e.Clock.Now(), told: map[faults.LayerKind]layerRules{}}
 	v.engine, v.owner, v.log = e, v, slog.With("volume", id)
 	v.restore(stored)
 	v.hadVolume = volume.Roles().State.Attached() // Kubernetes attaches only what has a PersistentVolume.
@@ -96,7 +96,7 @@ func (v *volumeRules) reconcileHeld(ctx context.Context, why occasion) {
 	v.prepare(ctx)
 	if len(v.rules()) > 0 {
 		v.converge(ctx, why)
-		v.tellLayer(ctx)
+		v.tellLayers(ctx)
 		v.checkPaths()
 		v.report()
 	}
@@ -108,9 +108,9 @@ func (v *volumeRules) reconcileHeld(ctx context.Context, why occasion) {
 // prepare is the part of a reconcile that needs no lock on the volume.
 func (v *volumeRules) prepare(ctx context.Context) {
 	v.admitShape()
-	v.collectFileCounts()
+	v.collectLayerCounts()
 	v.releaseEnded()
-	v.settle(func() { v.tellLayer(ctx) })
+	v.settle(func() { v.tellLayers(ctx) })
 }
 
 // admitShape judges the rules again once the kind of volume is known, or if it changes.
@@ -188,7 +188,7 @@ func (v *volumeRules) roles() faults.Volume      { return v.volume.Roles() }
 func (v *volumeRules) wakeAfter(d time.Duration) { v.engine.due.AddAfter(v.id, d) }
 
 func (v *volumeRules) catchUp(ctx context.Context, request proto.Message) error {
-	v.chooseLayer()
+	v.chooseLayers()
 	return v.engine.Driver.CatchUp(ctx, request)
 }
 
@@ -213,7 +213,7 @@ func (v *volumeRules) status() faults.Status {
 }
 
 func (v *volumeRules) latest() (_ Report, ready bool) {
-	v.collectFileCounts()
+	v.collectLayerCounts()
 	status, settled := v.describe(v.facts())
 	gone := !v.volume.Exists()
 	return Report{Ref: v.ref(), Status: status, Gone: gone}, settled || gone

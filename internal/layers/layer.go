@@ -9,12 +9,13 @@ import (
 	"log/slog"
 	"os"
 	"runtime/debug"
+	"slices"
 	"sync/atomic"
 	"time"
 
 	"github.com/faultcsi/faultcsi/internal/layers/counts"
-	"github.com/faultcsi/faultcsi/internal/layers/filerules"
 	"github.com/faultcsi/faultcsi/internal/layers/process"
+	"github.com/faultcsi/faultcsi/internal/layers/ruleset"
 )
 
 const (
@@ -25,8 +26,8 @@ const (
 )
 
 type (
-	// Rule is a file rule, with its key and its progress so far.
-	Rule = filerules.Rule
+	// Rule is a rule, with its key and its progress so far.
+	Rule = ruleset.Rule
 	// Count is what has become of a rule in a layer.
 	Count = counts.Count
 )
@@ -47,13 +48,15 @@ type Layer struct {
 	mountPoint string
 	conn       *process.Conn[order, notice]
 	serial     atomic.Uint64
+	// stalled is set from before a rule that stalls the disk is in force, until it no longer is.
+	stalled atomic.Bool
 }
 
 func (l *Layer) relay(events Events) {
 	handle := func(ctx context.Context, n notice) (err error) {
 		defer func() {
 			if cause := recover(); cause != nil {
-				slog.Error("recovered from a panic in a call from a file layer", "panic", cause, "stack", string(debug.Stack()))
+				slog.Error("recovered from a panic in a call from a layer", "panic", cause, "stack", string(debug.Stack()))
 				err = fmt.Errorf("the driver panicked: %v", cause)
 			}
 		}()
@@ -67,18 +70,26 @@ func (l *Layer) relay(events Events) {
 	_ = handle(context.Background(), notice{}) // It has logged its only failure.
 }
 
-// SetRules puts file rules in force, in order, on open files too, before it returns.
+// SetRules puts rules in force, in order, on open files too, before it returns.
 // A key that the layer knows keeps the layer's own progress, and a new one starts
 // from the given one. Rules that are left out let go of what they hold at once.
 //
-// It also drops the kernel's caches. So call it again, with the same rules, after
+// A file layer also drops the kernel's caches. So call it again, with the same rules, after
 // damage to the files below and when an after= has passed.
 func (l *Layer) SetRules(ctx context.Context, rules []Rule) error {
 	o := order{Serial: l.serial.Add(1)}
 	for _, r := range rules {
-		o.Rules = append(o.Rules, ruleText{Key: r.Key, Text: r.Rule.String(), Progress: r.Progress})
+		o.Rules = append(o.Rules, ruleText{Key: r.Key, Text: r.Rule.String(), Progress: r.Progress, Blocks: r.Blocks})
 	}
-	return l.send(ctx, o)
+	stalls := slices.ContainsFunc(rules, func(r Rule) bool { return r.Rule.StallsDisk() && !time.Now().Before(r.Rule.Opens(r.Progress)) })
+	if stalls {
+		l.stalled.Store(true)
+	}
+	if err := l.send(ctx, o); err != nil {
+		return err
+	}
+	l.stalled.Store(stalls)
+	return nil
 }
 
 // TurnReadOnly makes every change fail with EROFS, on open files too, until the layer stops.
@@ -96,7 +107,7 @@ func (l *Layer) send(ctx context.Context, o order) error {
 	case errors.Is(err, process.ErrClosed):
 		return ErrLost
 	case errors.Is(err, context.DeadlineExceeded):
-		return fmt.Errorf("the file layer's process does not answer: %w", err)
+		return fmt.Errorf("the layer's process does not answer: %w", err)
 	default:
 		return err
 	}

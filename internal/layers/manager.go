@@ -1,6 +1,6 @@
 //go:build linux
 
-// Package layers serves each volume's file layer in a process of its own, so that
+// Package layers serves each file layer and disk layer in a process of its own, so that
 // the driver can die without disturbing a pod, and no volume can use up the
 // descriptors or the memory of another.
 //
@@ -25,13 +25,14 @@ import (
 	"github.com/faultcsi/faultcsi/internal/layers/counts"
 	"github.com/faultcsi/faultcsi/internal/layers/process"
 	"github.com/faultcsi/faultcsi/internal/storage/mountpoint"
+	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
 // startTime is how long a layer's process may take to mount it.
 const startTime = 30 * time.Second
 
 // ErrLost says that a layer's process is gone. Only a fresh mount gives the volume another.
-var ErrLost = errors.New("the file layer has lost its process")
+var ErrLost = errors.New("the layer has lost its process")
 
 // Config is what a Manager needs to know.
 type Config struct {
@@ -62,23 +63,33 @@ func (m *Manager) dir(mountPoint string) process.Dir {
 
 // Start serves the directory backing at mountPoint, with no rules.
 func (m *Manager) Start(ctx context.Context, backing, mountPoint string) error {
+	return m.start(ctx, faults.OfFiles, backing, os.O_RDONLY, mountPoint)
+}
+
+// StartDisk serves an image, with no rules. It appears below mountPoint, under the
+// whole of its absolute path.
+func (m *Manager) StartDisk(ctx context.Context, image, mountPoint string) error {
+	return m.start(ctx, faults.OfDisk, image, os.O_RDWR, mountPoint)
+}
+
+func (m *Manager) start(ctx context.Context, kind faults.LayerKind, backing string, mode int, mountPoint string) error {
 	if err := m.Stop(mountPoint); err != nil {
 		return err
 	}
-	if err := m.launch(ctx, backing, mountPoint); err != nil {
-		return errors.Join(fmt.Errorf("starting the file layer at %s: %w", mountPoint, err), m.Stop(mountPoint))
+	if err := m.launch(ctx, placement{kind, m.dir(mountPoint), backing, mountPoint}, mode); err != nil {
+		return errors.Join(fmt.Errorf("starting the %s layer at %s: %w", kind, mountPoint, err), m.Stop(mountPoint))
 	}
 	return nil
 }
 
-// launch passes the backing directory open, so the process needs none of kubelet's mounts.
-func (m *Manager) launch(ctx context.Context, backing, mountPoint string) error {
-	root, err := os.Open(backing)
+// launch passes what is to be served open, so the process needs none of kubelet's mounts.
+func (m *Manager) launch(ctx context.Context, at placement, mode int) error {
+	backing, err := os.OpenFile(at.backing, mode, 0)
 	if err != nil {
 		return err
 	}
-	defer root.Close()
-	args := []string{fileVerb, string(m.dir(mountPoint)), mountPoint}
+	defer backing.Close()
+	args := at.args()
 	for i := 1; i < len(args); i++ {
 		if args[i], err = filepath.Abs(args[i]); err != nil {
 			return err
@@ -86,7 +97,7 @@ func (m *Manager) launch(ctx context.Context, backing, mountPoint string) error 
 	}
 	ctx, cancel := context.WithTimeout(ctx, startTime)
 	defer cancel()
-	return process.Launch(ctx, m.config.Endpoint, args, root)
+	return process.Launch(ctx, m.config.Endpoint, args, backing)
 }
 
 // Stop ends and unmounts the layer at a mount point, if there is one, live or lost.
@@ -129,7 +140,7 @@ func end(dir process.Dir, mountPoint string) error {
 			err = unix.Unmount(mountPoint, unix.MNT_FORCE|unix.UMOUNT_NOFOLLOW)
 		}
 		if err != nil && !errors.Is(err, unix.EBUSY) {
-			return &os.PathError{Op: "abort the file layer at", Path: mountPoint, Err: err}
+			return &os.PathError{Op: "abort the layer at", Path: mountPoint, Err: err}
 		}
 		return nil
 	})
@@ -160,7 +171,7 @@ func (m *Manager) Connect(mountPoint string, events Events) (*Layer, error) {
 			return nil, ErrLost
 		}
 		if err != nil {
-			return nil, fmt.Errorf("connecting to the file layer at %s: %w", mountPoint, err)
+			return nil, fmt.Errorf("connecting to the layer at %s: %w", mountPoint, err)
 		}
 		layer = &Layer{manager: m, mountPoint: mountPoint, conn: process.NewConn[order, notice](conn)}
 		m.connected[mountPoint] = layer
@@ -178,7 +189,7 @@ func (m *Manager) SavedCounts(mountPoint string) map[string]Count {
 	dir := m.dir(mountPoint)
 	saved, err := counts.Read(dir.Path(countsFile))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		slog.Error("could not read a file layer's counts", "mountPoint", mountPoint, "error", err)
+		slog.Error("could not read a layer's counts", "mountPoint", mountPoint, "error", err)
 	}
 	for key, count := range saved {
 		if count.Holding > 0 && dir.Gone() {

@@ -25,10 +25,13 @@ type order struct {
 	Rules []ruleText
 }
 
+func (o order) setsRules() bool { return !o.Aborting && !o.ReadOnly }
+
 // ruleText is a Rule on its way to another process.
 type ruleText struct {
 	Key, Text string
 	Progress  faults.Progress
+	Blocks    faults.Extents
 }
 
 // notice is a call from a layer's process to the driver.

@@ -7,26 +7,44 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
 	"os/signal"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/faultcsi/faultcsi/internal/layers/counts"
-	"github.com/faultcsi/faultcsi/internal/layers/filerules"
 	"github.com/faultcsi/faultcsi/internal/layers/fusefs"
 	"github.com/faultcsi/faultcsi/internal/layers/process"
+	"github.com/faultcsi/faultcsi/internal/layers/ruleset"
+	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
-// fileVerb is the first argument of a process that serves a file layer.
-const fileVerb = "file"
+// placement is the arguments of a process that serves a layer.
+type placement struct {
+	kind faults.LayerKind
+	dir  process.Dir
+	// backing is the path of what is served. The process is given that open, and need
+	// not be able to reach the path.
+	backing, mountPoint string
+}
+
+func (p placement) args() []string {
+	return []string{string(p.kind), string(p.dir), p.backing, p.mountPoint}
+}
+
+// mounters serve each kind of layer, with no rules. They take over the backing file.
+var mounters = map[faults.LayerKind]func(backing *os.File, at placement) (mounted, error){
+	faults.OfFiles: mountFiles,
+	faults.OfDisk:  mountDisk,
+}
 
 // Run is the whole work of a process that was started with process.Subcommand and
 // these arguments. The process must exit when it returns.
 func Run(ctx context.Context, args []string) error {
 	signal.Ignore(unix.SIGPIPE) // The reader of its log may be a driver that has gone.
 	switch {
-	case len(args) == 3 && args[0] == fileVerb:
-		return serveFiles(ctx, process.Dir(args[1]), args[2])
+	case len(args) == 4 && mounters[faults.LayerKind(args[0])] != nil:
+		return serve(ctx, placement{faults.LayerKind(args[0]), process.Dir(args[1]), args[2], args[3]})
 	case len(args) == 2 && args[0] == fusefs.DropPagesVerb:
 		return fusefs.DropPages(args[1])
 	case len(args) == 2 && args[0] == fusefs.DropNamesVerb:
@@ -35,10 +53,10 @@ func Run(ctx context.Context, args []string) error {
 	return fmt.Errorf("only the driver runs this command, and not with %q", args)
 }
 
-// serveFiles returns once the mount is gone.
-func serveFiles(ctx context.Context, dir process.Dir, mountPoint string) error {
+// serve returns once the mount is gone.
+func serve(ctx context.Context, at placement) error {
 	launched := process.Inherit()
-	s, listener, err := mountFiles(launched, dir, mountPoint)
+	s, listener, err := mount(launched, at)
 	if launched.Report(err); err != nil {
 		return err
 	}
@@ -46,15 +64,14 @@ func serveFiles(ctx context.Context, dir process.Dir, mountPoint string) error {
 	go s.sendChanges(ctx)
 	select {
 	case <-s.layer.Done():
+		return nil
 	case <-ctx.Done():
-		s.layer.StopCaching()
+		return s.layer.obey(order{Aborting: true})
 	}
-	return nil
 }
 
-func mountFiles(launched process.Launched, dir process.Dir, mountPoint string) (*server, net.Listener, error) {
-	defer launched.Backing.Close()
-	listener, err := dir.Own()
+func mount(launched process.Launched, at placement) (*server, net.Listener, error) {
+	listener, err := at.dir.Own()
 	if err != nil {
 		return nil, nil, err
 	}
@@ -62,17 +79,15 @@ func mountFiles(launched process.Launched, dir process.Dir, mountPoint string) (
 	if !launched.Awaited() {
 		return nil, nil, errors.New("the driver no longer waits for this layer")
 	}
-	table, err := counts.Open(dir.Path(countsFile))
+	table, err := counts.Open(at.dir.Path(countsFile))
 	if err != nil {
 		return nil, nil, err
 	}
-	layer, err := fusefs.Mount(fusefs.Config{
-		Backing: fmt.Sprintf("/proc/self/fd/%d", launched.Backing.Fd()), MountPoint: mountPoint, SpillDir: string(dir),
-	})
+	layer, err := mounters[at.kind](launched.Backing, at)
 	if err != nil {
 		return nil, nil, err
 	}
 	s := newServer(layer)
-	s.rules = filerules.NewSet(table, s, layer.SetRules)
+	s.rules = ruleset.NewSet(at.kind, table, s, layer.enforce)
 	return s, listener, nil
 }

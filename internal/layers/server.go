@@ -11,9 +11,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/faultcsi/faultcsi/internal/layers/filerules"
-	"github.com/faultcsi/faultcsi/internal/layers/fusefs"
 	"github.com/faultcsi/faultcsi/internal/layers/process"
+	"github.com/faultcsi/faultcsi/internal/layers/ruleset"
 	"github.com/faultcsi/faultcsi/internal/poll"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
@@ -25,14 +24,25 @@ const (
 	finishTime = 30 * time.Second
 	// acceptPause is the wait after a failed accept, as for want of descriptors.
 	acceptPause = 100 * time.Millisecond
+	// watchInterval is how often a driver that is connected is looked at.
+	watchInterval = 500 * time.Millisecond
 )
 
 type driverConn = process.Conn[notice, order]
 
+// mounted is a layer of either kind, in the process that serves it.
+type mounted interface {
+	// Done is closed when the connection to the kernel has ended.
+	Done() <-chan struct{}
+	enforce(ruleset.InForce)
+	// obey carries out an order that sets no rules.
+	obey(order) error
+}
+
 // server is the layer's side of its connections with drivers.
 type server struct {
-	layer *fusefs.Layer
-	rules *filerules.Set
+	layer mounted
+	rules *ruleset.Set
 	// Each holds a token while such a change is waiting to be sent.
 	changed, changedUrgently chan struct{}
 
@@ -42,7 +52,7 @@ type server struct {
 	serial uint64
 }
 
-func newServer(layer *fusefs.Layer) *server {
+func newServer(layer mounted) *server {
 	return &server{layer: layer, changed: make(chan struct{}, 1), changedUrgently: make(chan struct{}, 1)}
 }
 
@@ -54,21 +64,29 @@ func (s *server) accept(listener net.Listener) {
 			time.Sleep(acceptPause)
 			continue
 		}
-		go s.serve(process.NewConn[notice, order](conn))
+		driver := process.NewConn[notice, order](conn)
+		go s.serve(driver)
+		go hangUpOnDeath(driver, process.PeerID(conn.(*net.UnixConn)))
+	}
+}
+
+// hangUpOnDeath ends the connection with a driver that is dying. Its death alone would
+// not, if one of its threads waits for a request that the layer holds: that thread
+// cannot end, and keeps all of the driver's files open.
+func hangUpOnDeath(driver *driverConn, pid int) {
+	for ; !driver.Closed(); time.Sleep(watchInterval) {
+		if dying, _ := process.Dying(pid); dying {
+			driver.Close()
+		}
 	}
 }
 
 func (s *server) serve(driver *driverConn) {
 	driver.Serve(func(_ context.Context, o order) error {
-		switch {
-		case o.Aborting:
-			s.layer.StopCaching()
-		case o.ReadOnly:
-			s.layer.TurnReadOnly()
-		default:
+		if o.setsRules() {
 			return s.setRules(driver, o)
 		}
-		return nil
+		return s.layer.obey(o)
 	})
 	s.ordering.Lock()
 	defer s.ordering.Unlock()
@@ -84,7 +102,7 @@ func (s *server) setRules(driver *driverConn, o order) error {
 		if err != nil {
 			return err
 		}
-		rules = append(rules, Rule{Key: r.Key, Rule: parsed, Progress: r.Progress})
+		rules = append(rules, Rule{Key: r.Key, Rule: parsed, Progress: r.Progress, Blocks: r.Blocks})
 	}
 	s.ordering.Lock()
 	defer s.ordering.Unlock()
@@ -96,7 +114,7 @@ func (s *server) setRules(driver *driverConn, o order) error {
 	return s.rules.Replace(rules)
 }
 
-// Changed implements filerules.Driver.
+// Changed implements ruleset.Driver.
 func (s *server) Changed(urgent bool) {
 	waiting := s.changed
 	if urgent {
@@ -122,7 +140,7 @@ func (s *server) sendEach(ctx context.Context, tokens <-chan struct{}, pause tim
 	}
 }
 
-// Finish implements filerules.Driver. If the driver dies meanwhile, the next one is
+// Finish implements ruleset.Driver. If the driver dies meanwhile, the next one is
 // asked, since the operation has been struck already and must not return half done.
 func (s *server) Finish(key string) {
 	ctx, cancel := context.WithTimeout(context.Background(), finishTime)

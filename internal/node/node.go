@@ -24,7 +24,7 @@ import (
 type Config struct {
 	storage.Config
 	Endpoint string
-	// LayersEndpoint is where to ask for a file layer's process. If it is empty, the
+	// LayersEndpoint is where to ask for a layer's process. If it is empty, the
 	// driver starts them itself.
 	LayersEndpoint string
 	// Kubernetes is nil when the driver runs with no cluster.

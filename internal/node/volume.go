@@ -7,7 +7,7 @@ import (
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
-// engineVolume implements engine.Volume. filelayer.go has its methods about the file layer.
+// engineVolume implements engine.Volume. layers.go has its methods about layers.
 type engineVolume struct {
 	node   *Node
 	stored *storage.Volume
@@ -55,15 +55,12 @@ func (v *engineVolume) Shape() *faults.Shape {
 
 func (v *engineVolume) Facts() engine.VolumeFacts {
 	state := v.stored.State()
-	facts := engine.VolumeFacts{Targets: v.stored.Targets(), FilesystemSize: state.FilesystemSize}
+	facts := engine.VolumeFacts{
+		Targets: v.stored.Targets(), FilesystemSize: state.FilesystemSize,
+		FileLayer: v.layerState(faults.OfFiles), DiskLayer: v.layerState(faults.OfDisk), Stalled: v.stored.Stalled(),
+	}
 	if v.stored.Staged() {
 		facts.StagedAt = state.Staging
-	}
-	if v.stored.Layered() {
-		facts.Layer = engine.LayerLost
-		if v.FileLayer() != nil {
-			facts.Layer = engine.LayerServing
-		}
 	}
 	return facts
 }

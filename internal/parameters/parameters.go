@@ -30,7 +30,7 @@ const (
 )
 
 // VolumeKeys are the parameters that the driver reads for a volume. It reads none for a snapshot.
-var VolumeKeys = []string{faults.RulesKey, faults.FileLayerKey}
+var VolumeKeys = []string{faults.RulesKey, faults.FileLayerKey, faults.DiskLayerKey}
 
 // Error is what is wrong with one parameter.
 type Error struct {
@@ -71,11 +71,11 @@ func judge(class Class, key, value string) string {
 	case class == SnapshotClass || class == GroupSnapshotClass:
 		return fmt.Sprintf("a %s takes no parameter of faultcsi's: set rules on the claim, or in its StorageClass", class)
 	case meant == "":
-		return "faultcsi's own parameters are " + strings.Join(VolumeKeys, " and ")
+		return "faultcsi's own parameters are " + strings.Join(VolumeKeys, ", ")
 	case meant != key:
 		return fmt.Sprintf("did you mean %q?", meant)
-	case key == faults.FileLayerKey:
-		if _, err := faults.ParseFileLayer(value); err != nil {
+	case key != faults.RulesKey:
+		if _, err := faults.ParseLayerParameter(value); err != nil {
 			return err.Error()
 		}
 	}
@@ -98,11 +98,14 @@ func judgeReserved(name string) string {
 func nearestOwnKey(key string) string {
 	const mostEdits = 3
 	folded := fold(key)
-	for _, own := range VolumeKeys {
-		_, bare, _ := strings.Cut(own, "/")
-		if folded == fold(bare) || levenshtein.ComputeDistance(fmt.Sprintf("%.64s", folded), fold(own)) <= mostEdits {
-			return own
+	edits := func(own string) int {
+		if _, bare, _ := strings.Cut(own, "/"); folded == fold(bare) {
+			return 0
 		}
+		return levenshtein.ComputeDistance(fmt.Sprintf("%.64s", folded), fold(own))
+	}
+	if nearest := slices.MinFunc(VolumeKeys, func(a, b string) int { return edits(a) - edits(b) }); edits(nearest) <= mostEdits {
+		return nearest
 	}
 	if faults.CheckKey(key) != nil {
 		return faults.RulesKey

@@ -49,6 +49,8 @@ func TestWhatWasMeantForThisDriverIsRefused(t *testing.T) {
 		{AttributesClass, set{"fileLayer": "always"}, `did you mean "faultcsi.io/file-layer"`},
 		{StorageClass, set{"faultcsi.io/file_layer": "always"}, `did you mean "faultcsi.io/file-layer"`},
 		{StorageClass, set{"faultcsi.io/speed": "1"}, "own parameters are"},
+		{StorageClass, set{"faultcsi.io/disk_layer": "always"}, `did you mean "faultcsi.io/disk-layer"`},
+		{StorageClass, set{faults.DiskLayerKey: "yes"}, `"yes"`},
 		{StorageClass, set{faults.FileLayerKey: "yes"}, `"yes"`},
 		{AttributesClass, set{"colour": "blue"}, "nothing that can change about a disk"},
 		{StorageClass, set{"csi.storage.k8s.io/secret-name": "ceph"}, "needs no Secret"},

@@ -39,6 +39,9 @@ var gapForStep = map[faults.Step]Gap{faults.StepPublish: Unmounted, faults.StepS
 
 // GapForLayer returns the gap in which a volume gets the layer that a fault needs.
 func GapForLayer(fault *faults.Fault) Gap {
+	if fault.Needs.DiskLayer {
+		return Detached
+	}
 	if fault.Needs.FileLayer {
 		return Unmounted
 	}

@@ -33,7 +33,7 @@ func (v *Volume) Attach(access Access, readOnly bool) error {
 		return err
 	}
 	err := v.update(journal.SurvivesPowerLoss, func(s *State) {
-		s.Attached, s.AttachedReadOnly, s.AttachedAs = true, readOnly, access.kind()
+		s.Attached, s.AttachedReadOnly, s.AttachedAs, s.DiskLayer = true, readOnly, access.kind(), v.HasDiskLayer()
 	})
 	if err != nil {
 		return errors.Join(err, v.releaseDevice())
@@ -63,13 +63,19 @@ func (s *Store) Reattach() error {
 	return errors.Join(failures...)
 }
 
-// needDevice returns the volume's device, attaching one if there is none.
+// needDevice returns the volume's device, attaching one if there is none that can work.
 func (v *Volume) needDevice() (*loop.Device, error) {
+	if err := v.dropLostDevices(); err != nil {
+		return nil, err
+	}
 	if device := v.device.Load(); device != nil {
 		return device, nil
 	}
-	device, err := loop.Attach(v.imagePath(), false)
+	device, err := v.attachImage()
 	v.device.Store(device)
+	if v.State().Block && v.Staged() {
+		v.watch() // It has taken the place of one that was lost.
+	}
 	return device, err
 }
 
@@ -86,13 +92,17 @@ func (v *Volume) Detach() error {
 	}
 	return v.forget(journal.SurvivesPowerLoss, func(s *State) {
 		s.Attached, s.AttachedReadOnly, s.AttachedAs, s.Staging, s.MountOptions = false, false, "", "", nil
+		s.DiskLayer = false
 	})
 }
 
 func (v *Volume) releaseDevice() error {
 	remaining, err := v.detach(v.device.Load())
 	v.device.Store(remaining)
-	return err
+	if err != nil {
+		return err
+	}
+	return v.stopIdleDiskLayer()
 }
 
 func (v *Volume) releaseReadOnlyDevice() (err error) {

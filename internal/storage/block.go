@@ -34,10 +34,16 @@ func (v *Volume) blockSource(readOnly bool) (string, error) {
 	if err != nil {
 		return "", err
 	}
+	if v.diskLayerLost() {
+		return "", failf(ErrWrongState, "the device of volume %s has failed, and can be attached again once no pod uses it", v.id)
+	}
 	if err := errors.Join(v.pinDevice(device), loop.MakeSpareNodes()); err != nil || !readOnly {
 		return v.Device(), err
 	}
-	if err := errors.Join(v.device.Load().Flush(), v.needReadOnlyDevice()); err != nil {
+	if err := v.unlessHeld(v.device.Load().Flush); err != nil {
+		return "", err
+	}
+	if err := v.needReadOnlyDevice(); err != nil {
 		return "", err
 	}
 	return v.readOnlyDevice.Path(), v.readOnlyDevice.SetPinned(true)
@@ -47,7 +53,7 @@ func (v *Volume) needReadOnlyDevice() error {
 	if v.readOnlyDevice != nil {
 		return nil
 	}
-	base, err := loop.Attach(v.imagePath(), true)
+	base, err := v.attachImageReadOnly()
 	if err != nil {
 		return err
 	}

@@ -159,7 +159,7 @@ func (s *Store) Delete(id ID) error {
 func (s *Store) takeOut(v *Volume, clearFiles func() error) error {
 	v.saving.Lock()
 	defer v.saving.Unlock()
-	if err := v.forgetLayer(); err != nil {
+	if err := v.forgetLayers(); err != nil {
 		return err
 	}
 	if err := clearFiles(); err != nil {

@@ -54,6 +54,16 @@ func (v *Volume) LimitDevices(bytes int64) error {
 	return nil
 }
 
+// DropDeviceCaches writes out and drops what is cached of the devices themselves.
+func (v *Volume) DropDeviceCaches() error {
+	for _, device := range v.devices() {
+		if err := device.Flush(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // DropStaging unmounts the staging path, and leaves the targets as they are. The
 // guard reaches a filesystem through that path, so any limit stays as it is until
 // the next Stage.

@@ -14,6 +14,7 @@ var (
 	ErrExhausted  = errors.New("out of room")
 	ErrWrongState = errors.New("not possible in the present state")
 	ErrLocked     = errors.New("another operation is running")
+	ErrStalled    = errors.New("the disk does not answer")
 	ErrUnreadable = errors.New("stored state cannot be read")
 )
 

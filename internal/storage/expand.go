@@ -1,6 +1,7 @@
 package storage
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -27,7 +28,7 @@ func (v *Volume) Expand(want SizeRange) (int64, error) {
 		}
 		return v.Size(), nil
 	}
-	if err := v.store.CheckRoom(); err != nil {
+	if err := cmp.Or(v.checkNotStalled(), v.store.CheckRoom()); err != nil {
 		return 0, err
 	}
 	if err := v.growImage(size); err != nil {
@@ -47,7 +48,10 @@ func (v *Volume) growImage(size int64) error {
 			return err
 		}
 		return image.Sync()
-	}); err != nil {
+	}); err != nil || v.diskLayerLost() { // The devices that replace those will have the new size.
+		return err
+	}
+	if err := v.showGrowth(size); err != nil {
 		return err
 	}
 	for _, device := range v.devices() {
@@ -65,6 +69,9 @@ func (v *Volume) GrowFilesystem(ctx context.Context) error {
 	state := v.State()
 	if state.Block || !state.needsGrowing() || !v.Staged() {
 		return nil
+	}
+	if err := v.checkNotStalled(); err != nil {
+		return err
 	}
 	if state.Filesystem == Ext4 && len(state.Targets) == 0 {
 		if err := v.remount(ctx); err != nil || !v.State().needsGrowing() {

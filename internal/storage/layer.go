@@ -7,16 +7,25 @@ import (
 	"github.com/faultcsi/faultcsi/internal/storage/mountpoint"
 )
 
-// Layers serves filesystems that lie between a volume's own and its targets.
+// Layers serves file layers, which lie between a volume's filesystem and its targets,
+// and disk layers, which lie between its image and its devices.
 type Layers interface {
 	// Start serves the directory backing at mountPoint.
 	Start(ctx context.Context, backing, mountPoint string) error
-	// Stop unmounts the layer, if there is one, and lets go of the filesystem below.
+	// StartDisk serves an image below mountPoint, under the whole of its absolute path.
+	StartDisk(ctx context.Context, image, mountPoint string) error
+	// Stop unmounts the layer, if there is one, and lets go of what it served.
 	Stop(mountPoint string) error
 	// Lost reports whether nothing serves the layer.
 	Lost(mountPoint string) bool
 	// ReadOnly reports whether the layer refuses every change.
 	ReadOnly(mountPoint string) bool
+	// Stalled reports whether a rule is in force that holds the layer's requests for long.
+	Stalled(mountPoint string) bool
+	// Holding reports whether a rule holds a request now.
+	Holding(mountPoint string) bool
+	// DropRules takes every rule out of the layer.
+	DropRules(mountPoint string) error
 	// Forget deletes what is kept of the layers that were at a mount point.
 	Forget(mountPoint string) error
 }
@@ -53,19 +62,24 @@ func (v *Volume) startLayer(ctx context.Context) error {
 	return nil
 }
 
-func (v *Volume) stopLayer() error {
+func (v *Volume) stopLayer() error { return v.stopLayerAt(v.LayerPath()) }
+
+func (v *Volume) stopLayerAt(mountPoint string) error {
 	if v.store.Layers != nil {
-		if err := v.store.Layers.Stop(v.LayerPath()); err != nil {
+		if err := v.store.Layers.Stop(mountPoint); err != nil {
 			return err
 		}
 	}
-	return mountpoint.Remove(v.LayerPath())
+	return mountpoint.Remove(mountPoint)
 }
 
-// forgetLayer is for a volume that leaves the node.
-func (v *Volume) forgetLayer() error {
+// forgetLayers is for a volume that leaves the node.
+func (v *Volume) forgetLayers() error {
 	if v.store.Layers == nil {
 		return nil
 	}
-	return v.store.Layers.Forget(v.LayerPath())
+	if err := v.stopIdleDiskLayer(); err != nil {
+		return err
+	}
+	return errors.Join(v.store.Layers.Forget(v.LayerPath()), v.store.Layers.Forget(v.DiskLayerPath()))
 }

@@ -3,6 +3,7 @@ package storage
 import (
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"slices"
 	"strings"
@@ -70,13 +71,19 @@ func (s *Store) loadVolumes() error {
 		images = append(images, v.imagePath())
 	}
 	devices, err := loop.Find(images)
+	if err != nil {
+		return err
+	}
 	for _, v := range s.volumes {
 		v.adopt(devices[v.imagePath()])
+		if err := v.stopIdleDiskLayer(); err != nil {
+			slog.Error("could not stop a disk layer that has no device", "volume", v.id, "error", err)
+		}
 		if v.Staged() {
 			v.watch()
 		}
 	}
-	return err
+	return nil
 }
 
 func (s *Store) readVolume(id ID) (*Volume, error) {

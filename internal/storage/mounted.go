@@ -34,12 +34,15 @@ func (v *Volume) WithRoot(use func(fd int) error) error {
 	return use(int(root.Fd()))
 }
 
-// Sync sends what is cached to the image. A volume that has failed cannot, and
-// its image is then all that there is.
+// Sync sends what is cached to the image. A volume that has failed or stalled
+// cannot, and its image is then all that there is.
 func (v *Volume) Sync() {
-	if device := v.device.Load(); device != nil && v.WithRoot(unix.Syncfs) != nil {
-		_ = device.Flush()
-	}
+	_ = v.unlessHeld(func() error {
+		if device := v.device.Load(); device != nil && v.WithRoot(unix.Syncfs) != nil {
+			return device.Flush()
+		}
+		return nil
+	})
 }
 
 // trim gives the blocks of deleted files back to the node, if there are many,
@@ -47,7 +50,7 @@ func (v *Volume) Sync() {
 func (v *Volume) trim() {
 	const worthwhile = 32 << 20
 	if room.Allocated(v.imagePath()) >= worthwhile {
-		_ = v.WithRoot(syncAndTrim)
+		_ = v.unlessHeld(func() error { return v.WithRoot(syncAndTrim) })
 	}
 }
 

@@ -83,7 +83,7 @@ func (v *Volume) filesystemSource(ctx context.Context, inUse bool) (string, erro
 	}
 	state := v.State()
 	var err error
-	switch failed := v.Staged() && !v.freshlyMounted && v.Failed(); {
+	switch failed := v.Staged() && (!v.freshlyMounted || v.diskLayerLost()) && v.Failed(); {
 	case failed && inUse:
 		err = failf(ErrWrongState, "the filesystem of volume %s has failed, and can be mounted again once no pod uses it", v.id)
 	case inUse && !v.Staged():
@@ -107,6 +107,11 @@ func (v *Volume) Unpublish(path string) error {
 	if !known && !bare {
 		return RemoveUnusedTarget(path)
 	}
+	if !v.Staged() && len(v.Targets()) == 1 { // This unmount is the last, and will write to the disk.
+		if err := v.releaseDisk(); err != nil {
+			return err
+		}
+	}
 	if err := mountpoint.Unmount(path); err != nil {
 		return err
 	}
@@ -125,7 +130,8 @@ func (v *Volume) Unpublish(path string) error {
 	if err != nil || len(v.State().Targets) > 0 {
 		return err
 	}
-	return v.stopLayer()
+	// The file layer's process cannot end while it waits for the disk.
+	return errors.Join(v.releaseDisk(), v.stopLayer())
 }
 
 // RemoveUnusedTarget clears away an empty target that has nothing mounted on

@@ -38,7 +38,7 @@ type Config struct {
 	// NodeNamespaces is a directory like /proc/1/ns with the node's mount
 	// namespace. It is empty if that is the driver's own.
 	NodeNamespaces string
-	// Layers serves file layers. Without it, no volume can have one.
+	// Layers serves file layers and disk layers. Without it, no volume can have one.
 	Layers Layers
 	// KeepFree is how many bytes of Dir's disk volumes must leave to the node. If
 	// it is zero, they stay clear of kubelet's default eviction thresholds.

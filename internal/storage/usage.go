@@ -48,7 +48,7 @@ func (v *Volume) IsAt(path string) bool {
 // Failed reports whether only a fresh mount can make the volume work again. It
 // needs no lock.
 func (v *Volume) Failed() bool {
-	if v.layerFailed() {
+	if v.layerFailed() || v.diskLayerLost() {
 		return true
 	}
 	root, err := v.Root()
@@ -57,7 +57,7 @@ func (v *Volume) Failed() bool {
 	}
 	// This changes nothing, yet takes the path that every write takes. So on a
 	// failed device it is what makes the filesystem give up.
-	err = unix.Removexattr(root, "trusted.absent")
+	err = v.unlessHeld(func() error { return unix.Removexattr(root, "trusted.absent") })
 	return errors.Is(err, unix.EIO) || errors.Is(err, unix.EROFS) && !v.State().MountedReadOnly()
 }
 

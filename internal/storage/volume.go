@@ -77,6 +77,8 @@ type State struct {
 	Staging          string   `json:"staging,omitempty"`
 	MountOptions     []string `json:"mountOptions,omitempty"`
 	Targets          []Target `json:"targets,omitempty"`
+	// DiskLayer says that the volume has the disk layer for as long as it stays attached.
+	DiskLayer bool `json:"diskLayer,omitempty"`
 	// Bare are the paths that were handed out with nothing mounted on them.
 	Bare []string `json:"bare,omitempty"`
 
@@ -107,9 +109,13 @@ type Volume struct {
 	// guarded is set while the volume is staged.
 	guarded atomic.Pointer[guarded]
 
+	// abandoned counts the work that unlessHeld has left waiting for the disk.
+	abandoned atomic.Int32
+
 	// readOnlyDevice serves the read-only targets of a raw block volume.
 	readOnlyDevice *loop.Device
 	useFileLayer   bool
+	useDiskLayer   bool
 	// skipCopy is set between SkipCopy and its restore.
 	skipCopy bool
 	// freshlyMounted spares the first publish a check that costs a journal commit.
@@ -202,6 +208,7 @@ type ownMount string
 const (
 	inlineMount  ownMount = "inline"
 	layerMount   ownMount = "layer"
+	diskMount    ownMount = "disk"
 	ballastMount ownMount = "reserve"
 	extraMount   ownMount = "ref"
 )

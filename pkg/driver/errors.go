@@ -23,6 +23,7 @@ var errorCodes = []struct {
 	{storage.ErrExhausted, codes.ResourceExhausted},
 	{storage.ErrWrongState, codes.FailedPrecondition},
 	{storage.ErrLocked, codes.Aborted},
+	{storage.ErrStalled, codes.Unavailable},
 	{syscall.ENOSPC, codes.ResourceExhausted},
 	{syscall.EDQUOT, codes.ResourceExhausted},
 	{syscall.EFBIG, codes.OutOfRange},

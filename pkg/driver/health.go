@@ -21,6 +21,10 @@ func troubleWith(v *storage.Volume) *csi.VolumeHealth_VolumeHealthEntry {
 		return &csi.VolumeHealth_VolumeHealthEntry{
 			Status: csi.VolumeHealthErrorType_INACCESSIBLE, Reason: "DiskFailed", Message: "the volume's disk is failing",
 		}
+	case v.Stalled():
+		return &csi.VolumeHealth_VolumeHealthEntry{
+			Status: csi.VolumeHealthErrorType_INACCESSIBLE, Reason: "DiskStalled", Message: "the volume's disk does not answer",
+		}
 	case v.Failed():
 		return &csi.VolumeHealth_VolumeHealthEntry{
 			Status: csi.VolumeHealthErrorType_INACCESSIBLE, Reason: "FilesystemFailed",

@@ -15,7 +15,7 @@ func init() {
 		Needs:    Needs{FileLayer: true},
 		File: &FileHooks{
 			On:     func(Rule) FileChances { return FileChances{Transfers: NewFileOpSet(OpRead)} },
-			Strike: func(_ context.Context, _ FileFiring, _ FileRequest, effect *FileEffect) { effect.Corrupt = true },
+			Strike: func(_ context.Context, _ LayerFiring, _ FileRequest, effect *FileEffect) { effect.Corrupt = true },
 		},
 	})
 }

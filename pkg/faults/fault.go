@@ -25,6 +25,9 @@ const (
 	// FileLayerKey is the volume parameter that, set to "always", puts the file
 	// layer under every pod.
 	FileLayerKey = DriverName + "/file-layer"
+	// DiskLayerKey is the volume parameter that, set to "always", puts the disk
+	// layer under the volume's device.
+	DiskLayerKey = DriverName + "/disk-layer"
 )
 
 // Section is a heading of the catalogue. It orders the docs, and decides nothing.
@@ -37,6 +40,7 @@ const (
 	Reported
 	NodeWide
 	RunningPod
+	DiskLayer
 	FileLayer
 )
 
@@ -48,6 +52,7 @@ func (s Section) String() string {
 		Reported:      "Failures that people report most",
 		NodeWide:      "Node-wide faults",
 		RunningPod:    "Under a running pod",
+		DiskLayer:     "Through the disk layer",
 		FileLayer:     "Through the file layer",
 	}[s]
 }
@@ -93,6 +98,7 @@ const (
 	ByItself       Provocation = "nothing: it strikes as soon as it is set"
 	ByRunningPod   Provocation = "a pod that has the volume"
 	ByFileActivity Provocation = "the application's own file operations"
+	ByDiskActivity Provocation = "the application's own I/O, where it reaches the disk"
 	ByNewPod       Provocation = "a new pod"
 	ByPodDeletion  Provocation = "deleting the pod"
 	ByNewMount     Provocation = "a new pod, once the last one has gone and the volume is detached"
@@ -151,10 +157,11 @@ type Fault struct {
 	// Check says why a well-formed rule can never work. It may be nil.
 	Check func(Rule) error
 
-	// Exactly one of these three says where the fault strikes.
+	// Exactly one of these four says where the fault strikes.
 	Call   *CallHooks
 	Damage *Damage
 	File   *FileHooks
+	Disk   *DiskHooks
 
 	// Undo reverses the damage that a record describes. It must be safe to repeat,
 	// and to run when the damage was recorded but never made.

@@ -1,9 +1,6 @@
 package faults
 
-import (
-	"context"
-	"time"
-)
+import "context"
 
 // FileHooks are how a fault strikes operations in the file layer. On and Strike
 // run in the layer's process, and can reach nothing but the operation.
@@ -16,17 +13,8 @@ type FileHooks struct {
 	Holds bool
 	// Strike says what happens to the operation. Its context ends when the
 	// caller is being killed.
-	Strike func(context.Context, FileFiring, FileRequest, *FileEffect)
+	Strike func(context.Context, LayerFiring, FileRequest, *FileEffect)
 	// Finish is the part of a strike that only the driver can do. After a Strike
 	// that sets Tear it runs there, with an UndoRecord stored, before the operation returns.
 	Finish func(context.Context, Env) error
-}
-
-// FileFiring is a Firing in the file layer.
-type FileFiring struct {
-	Firing
-	// Pace lasts as long as the rule.
-	Pace *Pace
-	// Began is when the operation met the rule.
-	Began time.Time
 }

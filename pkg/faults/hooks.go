@@ -124,6 +124,9 @@ type Damage struct {
 	Slow bool
 	// Instant damage is over once Apply has no more to do, and goes straight to Undo.
 	Instant bool
+	// DespiteStall is set if the hooks and Undo never wait for a disk that hangs. All
+	// other damage is neither made nor undone while a rule stalls the volume's disk.
+	DespiteStall bool
 	// CuredByGrowth ends the rule when the filesystem has grown since it fired.
 	CuredByGrowth bool
 }

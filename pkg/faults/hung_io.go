@@ -18,7 +18,7 @@ func init() {
 		File: &FileHooks{
 			On:    chosenCalls,
 			Holds: true,
-			Strike: func(ctx context.Context, s FileFiring, _ FileRequest, effect *FileEffect) {
+			Strike: func(ctx context.Context, s LayerFiring, _ FileRequest, effect *FileEffect) {
 				s.block(ctx)
 				if ctx.Err() != nil { // The caller is being killed, and will not see this.
 					effect.Errno = syscall.EINTR

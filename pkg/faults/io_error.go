@@ -34,7 +34,7 @@ func init() {
 		},
 		File: &FileHooks{
 			On: chosenCalls,
-			Strike: func(_ context.Context, s FileFiring, _ FileRequest, effect *FileEffect) {
+			Strike: func(_ context.Context, s LayerFiring, _ FileRequest, effect *FileEffect) {
 				effect.Errno = syscall.Errno(errnoOption.of(s.Rule))
 			},
 		},

@@ -244,10 +244,3 @@ func listKind[T comparable](item kind[T]) kind[[]T] {
 		},
 	}
 }
-
-// ParseFileLayer reads the FileLayerKey parameter, and reports whether it asks
-// for the layer even when no rule needs it.
-func ParseFileLayer(text string) (always bool, err error) {
-	value, err := choiceKind("value", []string{"always", "auto"}, nil).parse(strings.TrimSpace(text))
-	return value == "always", err
-}

@@ -21,7 +21,9 @@ type Shape struct {
 
 // Needs is what a fault requires of a volume. The zero value fits any.
 type Needs struct {
-	// Filesystem rules out a raw block volume. So does each of the other fields.
+	// DiskLayer puts the disk layer under the volume when it is next attached.
+	DiskLayer bool
+	// Filesystem rules out a raw block volume. So does each of the fields that follow.
 	Filesystem bool
 	// Staging rules out an inline volume, which kubelet does not stage.
 	Staging bool
@@ -31,6 +33,17 @@ type Needs struct {
 	NotXFS string
 }
 
+// Layer returns the layer that is needed, or "".
+func (n Needs) Layer() LayerKind {
+	switch {
+	case n.DiskLayer:
+		return OfDisk
+	case n.FileLayer:
+		return OfFiles
+	}
+	return ""
+}
+
 // Check says why a kind of volume does not meet the needs.
 func (n Needs) Check(shape Shape) error {
 	switch {
@@ -38,7 +51,7 @@ func (n Needs) Check(shape Shape) error {
 		return errors.New("kubelet does not stage an inline volume")
 	case n.NotXFS != "" && shape.Filesystem == XFS:
 		return errors.New(n.NotXFS)
-	case n != Needs{} && shape.Filesystem == RawBlock:
+	case n != Needs{DiskLayer: n.DiskLayer} && shape.Filesystem == RawBlock:
 		return errors.New("a raw block volume has no mounted filesystem")
 	}
 	return nil

@@ -150,7 +150,7 @@ func FuzzParse(f *testing.F) {
 func TestEveryFaultIsFullyDeclared(t *testing.T) {
 	for _, f := range All() {
 		hooks := 0
-		for _, set := range []bool{f.Call != nil, f.Damage != nil, f.File != nil} {
+		for _, set := range []bool{f.Call != nil, f.Damage != nil, f.File != nil, f.Disk != nil} {
 			if set {
 				hooks++
 			}

@@ -13,6 +13,7 @@ type Volume struct {
 	Mounts Mounts
 	Space  Space
 	Files  Files
+	Blocks Blocks
 	Layer  Layer
 }
 
@@ -139,6 +140,17 @@ type Files interface {
 	// HasDirectory reports whether a path from the volume's root names a directory,
 	// with no link or mount on the way.
 	HasDirectory(relative string) (bool, error)
+}
+
+// Blocks is where the volume's data lies on its device, and what is cached of it.
+// Its methods choose regular files by their path from the volume's root, and no link
+// or mount leads out of it.
+type Blocks interface {
+	// Locate writes out the files that match, and returns their blocks.
+	Locate(ctx context.Context, matches func(relative string) bool) (Extents, error)
+	// DropCached makes the next read of the files that match, or of the raw device, go
+	// to the disk. Pages that a process has mapped stay.
+	DropCached(ctx context.Context, matches func(relative string) bool) error
 }
 
 // Layer is the file layer that the volume's pods go through.

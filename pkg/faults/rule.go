@@ -94,6 +94,9 @@ func (r Rule) CheckShape(shape Shape) error {
 	if err := r.Fault.Needs.Check(shape); err != nil {
 		return err
 	}
+	if r.Fault.Disk != nil && r.HasPath() && shape.Filesystem == RawBlock {
+		return errors.New("a raw block volume has no files for path= to match: use offset= and bytes=")
+	}
 	if calls := r.Fault.Call; shape.Inline && calls != nil {
 		if !slices.ContainsFunc(calls.On(r), func(call RPC) bool { return call.Facts().Inline }) {
 			return errors.New("an inline volume never gets the calls that it strikes")

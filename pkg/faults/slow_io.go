@@ -51,7 +51,7 @@ func init() {
 				return chances
 			},
 			Holds: true,
-			Strike: func(ctx context.Context, s FileFiring, req FileRequest, _ *FileEffect) {
+			Strike: func(ctx context.Context, s LayerFiring, req FileRequest, _ *FileEffect) {
 				until := s.Began
 				if rate := rateOption.of(s.Rule); rate > 0 && req.Size > 0 {
 					until = s.Pace.reserve(until, time.Duration(req.Size)*time.Second/time.Duration(rate))
@@ -67,7 +67,7 @@ func init() {
 
 func latency(r Rule) time.Duration {
 	d, set := latencyOption.lookup(r)
-	if !set && rateOption.of(r) == 0 && jitterOption.of(r) == 0 {
+	if !set && !isCapped(r) && jitterOption.of(r) == 0 {
 		return defaultLatency
 	}
 	return d

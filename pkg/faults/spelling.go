@@ -115,7 +115,7 @@ func faultsWithOption(name string) []string {
 func CheckKey(key string) error {
 	const mostEdits = 3
 	// Judging a key is slow, and every claim has several of Kubernetes' own.
-	if key == RulesKey || key == StatusKey || key == RevisionKey || key == FileLayerKey || strings.Contains(key, "kubernetes.io/") {
+	if key == RulesKey || key == StatusKey || key == RevisionKey || key == FileLayerKey || key == DiskLayerKey || strings.Contains(key, "kubernetes.io/") {
 		return nil
 	}
 	folded := fold(key)

@@ -21,7 +21,7 @@ func TestOnlyWhatIsNearIsSuggested(t *testing.T) {
 		"ENOSPC":                       `did you mean "disk-full"?`,
 		"empty-error count=3":          `did you mean "times"?`,
 		"error rpc=Create errno=EIO":   `did you mean "code"?`,
-		"disk-failure errno=EIO":       "it is an option of io-error",
+		"disk-failure errno=EIO":       "it is an option of disk-error, io-error",
 		"slow-io latency=1s":           `did you mean "time"?`,
 		"disk-full latency=1s":         "choose from free, over, times",
 		"network-partition":            `"faultcsi faults" lists them`,

@@ -17,7 +17,7 @@ func init() {
 		Needs:       Needs{FileLayer: true},
 		File: &FileHooks{
 			On:     func(Rule) FileChances { return FileChances{Transfers: NewFileOpSet(OpWrite), MoreThan: 1} },
-			Strike: func(_ context.Context, _ FileFiring, _ FileRequest, effect *FileEffect) { effect.Tear = func() {} },
+			Strike: func(_ context.Context, _ LayerFiring, _ FileRequest, effect *FileEffect) { effect.Tear = func() {} },
 			Finish: func(_ context.Context, s Env) error { return s.Volume.Device.CutPower() },
 		},
 		Undo: restoreDevice,

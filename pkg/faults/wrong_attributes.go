@@ -37,7 +37,7 @@ func init() {
 		},
 		File: &FileHooks{
 			On: func(Rule) FileChances { return FileChances{Calls: NewFileOpSet(OpStat)} },
-			Strike: func(_ context.Context, s FileFiring, _ FileRequest, effect *FileEffect) {
+			Strike: func(_ context.Context, s LayerFiring, _ FileRequest, effect *FileEffect) {
 				effect.Attributes = lies(s.Rule)
 			},
 		},

@@ -130,10 +130,12 @@ func (a *addition) checkInForce(chains []*chain) error {
 	return errors.Join(refusals...)
 }
 
-// noFileLayer takes the place of the driver's advice to replace the pod, which is
+// noLayer takes the place of the driver's advice to replace the pod, which is
 // of no use once the rule has been taken back.
-const noFileLayer = "the running pod has no working file layer. " +
-	`Add --restart (in Go, the option Restart), create the claim with "storageClassName: faultcsi-fuse", or inject while no pod uses it and then start one`
+func noLayer(kind faults.LayerKind) string {
+	return fmt.Sprintf("the running pod has no working %s layer. Add --restart (in Go, the option Restart), "+
+		`create the claim with "storageClassName: %s", or inject while no pod uses it and then start one`, kind, kind.Class())
+}
 
 func (ch *chain) checkInForce(rule faults.Rule) error {
 	status, _ := ch.status()
@@ -145,8 +147,8 @@ func (ch *chain) checkInForce(rule faults.Rule) error {
 		return refuse(status.Error)
 	case !listed:
 		return refuse(fmt.Sprintf("the rules on the %s override it; change or remove their annotation %s", status.Source, faults.RulesKey))
-	case blocked && rule.Fault.Needs.FileLayer && ch.lacksLayer(rule):
-		return refuse(noFileLayer)
+	case blocked && ch.lacksLayer(rule):
+		return refuse(noLayer(rule.Fault.Needs.Layer()))
 	case blocked, found.State == faults.Refused:
 		return refuse(found.Reason)
 	case found.State == faults.Armed && ch.inUse && rule.StrikesAtOnce():

@@ -23,8 +23,11 @@ func TestKillingTheDriverUnderEachFault(t *testing.T) {
 	for _, fault := range faults.All() {
 		for _, kind := range workload.Kinds {
 			rule := workload.RuleFor(fault, workload.InMutable)
-			if fault.Call != nil || kind.Inline || !rule.CanFire(kind) || fault.Needs.FileLayer && !kind.Layered {
+			if fault.Call != nil || kind.Inline || !rule.CanFire(kind) || !kind.Has(fault.Needs) {
 				continue
+			}
+			if kind.OnDiskLayer && (kind.Layered || fault.Disk == nil && kind.Filesystem != faults.Ext4) {
+				continue // These would take long, and show nothing more.
 			}
 			t.Run(fault.Name+"/"+kind.String(), func(t *testing.T) {
 				t.Parallel()

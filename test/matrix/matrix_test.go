@@ -101,7 +101,10 @@ func TestEveryPair(t *testing.T) {
 	var cases []testCase
 	for _, first := range faults.All() {
 		for _, second := range faults.All() {
-			kind := workload.Kind{Shape: faults.Shape{Filesystem: faults.Ext4}, Layered: first.Needs.FileLayer || second.Needs.FileLayer}
+			kind := workload.Kind{
+				Shape:   faults.Shape{Filesystem: faults.Ext4},
+				Layered: first.Needs.FileLayer || second.Needs.FileLayer, OnDiskLayer: first.Needs.DiskLayer || second.Needs.DiskLayer,
+			}
 			cases = append(cases, testCase{first.Name + "/" + second.Name, kind, []workload.Rule{
 				workload.UsualRule(first, workload.OnClaim),
 				workload.UsualRule(second, workload.OnClaim, "id=second"),

@@ -11,7 +11,7 @@ dataDir: /var/lib/faultcsi
 classes: []
 # Make the first of those, or else faultcsi's own class, the cluster's default.
 defaultClass: false
-# "file" puts the volumes of those classes on the file layer.
+# "file" or "disk" puts the volumes of those classes on that layer.
 layer: ""
 
 # Run a snapshot controller. The cluster must have the snapshot CRDs, and no other controller for them.

@@ -92,7 +92,7 @@ func (n Node) Differences() []string {
 	}
 	when(n.Volumes != nil, "No volume can work: %v.", n.Volumes)
 	when(!strings.Contains(n.DataMount.Optional, "shared:"), "%s is not on a shared mount, so pods will not see their volumes. Run `mount --make-rshared /`.", n.DataDir)
-	when(n.FUSE != nil, "There is no FUSE (/dev/fuse: %v), so the file layer and its faults, such as io-error and slow-io, cannot work. Run `modprobe fuse`.", n.FUSE)
+	when(n.FUSE != nil, "There is no FUSE (/dev/fuse: %v), so the file layer, the disk layer and their faults, such as io-error and slow-disk, cannot work. Run `modprobe fuse`.", n.FUSE)
 	when(n.XFS != nil, "The kernel has no XFS (%v), so volumes of the class faultcsi-xfs cannot be mounted.", n.XFS)
 	when(n.Pause != nil, "A volume cannot be snapshotted or cloned while it is attached: %v.", n.Pause)
 	when(!n.CanGrowMountedExt4, "Without CAP_SYS_RESOURCE, an expanded ext4 volume grows only when its pod is replaced.")

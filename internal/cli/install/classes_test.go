@@ -75,6 +75,7 @@ func TestUninstallUndoesAnySeriesOfInstalls(t *testing.T) {
 		{Options{}, ""},
 		{Options{DefaultClass: true}, "faultcsi"},
 		{Options{DefaultClass: true, Layer: "file"}, "faultcsi-fuse"},
+		{Options{DefaultClass: true, Layer: "disk"}, "faultcsi-disk"},
 		{Options{Classes: []string{"fast", "gp3"}, ReplaceClass: true, DefaultClass: true}, "fast"},
 		{Options{Classes: []string{"gp3", "standard"}, ReplaceClass: true, Layer: "file"}, ""},
 		{Options{Classes: []string{"standard"}, ReplaceClass: true, DefaultClass: true}, "standard"},

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/faultcsi/faultcsi/internal/cli/image"
+	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
 // What the manifests have in the places of the options.
@@ -25,7 +26,7 @@ const (
 type Layer string
 
 // layerClasses has, for each layer, the class in the manifests that has it.
-var layerClasses = map[Layer]string{"": "faultcsi", "file": "faultcsi-fuse"}
+var layerClasses = map[Layer]string{"": "faultcsi", "file": faults.OfFiles.Class(), "disk": faults.OfDisk.Class()}
 
 // Layers lists the values of Options.Layer.
 func Layers() []string {

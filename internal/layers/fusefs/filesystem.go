@@ -4,8 +4,6 @@ package fusefs
 
 import (
 	"errors"
-	"log/slog"
-	"runtime/debug"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -75,8 +73,3 @@ func fdPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
 
 // closeFD drops the error: ext4 and XFS report failed writes at fsync, not here.
 func closeFD(fd int) { _ = unix.Close(fd) }
-
-func reportPanic(value any) fuse.Status {
-	slog.Error("recovered from a panic in the file layer", "panic", value, "stack", string(debug.Stack()))
-	return fuse.EIO
-}

@@ -13,13 +13,12 @@ package fusefs
 import (
 	"errors"
 	"fmt"
-	"io"
-	"log"
 	"os"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
+	"github.com/faultcsi/faultcsi/internal/layers/fusedev"
 	"github.com/faultcsi/faultcsi/internal/storage/kernel"
 )
 
@@ -65,7 +64,7 @@ func mount(config Config, canBypassCache bool) (*Layer, error) {
 	if err != nil {
 		return nil, err
 	}
-	device, err := mountDevice(config.MountPoint)
+	device, err := fusedev.Mount(config.MountPoint, maxRequestBytes)
 	if err != nil {
 		return nil, err
 	}
@@ -76,24 +75,8 @@ func mount(config Config, canBypassCache bool) (*Layer, error) {
 	return l, nil
 }
 
-// mountDevice does not leave mounting to go-fuse, whose descriptor would pass to
-// child processes and keep the connection alive after the server has died.
-func mountDevice(mountpoint string) (int, error) {
-	device, err := unix.Open("/dev/fuse", unix.O_RDWR|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return 0, fmt.Errorf("open /dev/fuse: %w", err)
-	}
-	options := fmt.Sprintf("fd=%d,rootmode=%o,user_id=0,group_id=0,allow_other,default_permissions,max_read=%d",
-		device, unix.S_IFDIR, maxRequestBytes)
-	if err := unix.Mount("volume", mountpoint, "fuse", unix.MS_NODEV, options); err != nil {
-		closeFD(device)
-		return 0, err
-	}
-	return device, nil
-}
-
 func (l *Layer) serve() error {
-	server, err := fuse.NewServer(writeGate{l.fs}, fmt.Sprintf("/dev/fd/%d", l.fs.device), &fuse.MountOptions{
+	server, err := fusedev.NewServer(writeGate{l.fs}, l.fs.device, fuse.MountOptions{
 		MaxWrite:             maxRequestBytes,
 		MaxBackground:        maxBackground,
 		EnableLocks:          true,
@@ -103,9 +86,6 @@ func (l *Layer) serve() error {
 		DisabledCapabilities: fuse.CAP_PASSTHROUGH,
 		// A cached read must be one that its caller can interrupt.
 		SyncRead: !l.fs.files.canBypassCache,
-		// A pod decides how often go-fuse has something to say, such as an unknown opcode.
-		Logger:       log.New(io.Discard, "", 0),
-		PanicHandler: reportPanic,
 	})
 	if err != nil {
 		return err

@@ -6,6 +6,7 @@
 package loop
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -49,8 +50,23 @@ type fileID struct {
 	Tag string
 }
 
+// layeredPrefix starts the tag of a device from AttachThrough.
+const layeredPrefix = "via "
+
+// LayeredTag returns the name for its file by which a device from AttachThrough
+// is known as an image's.
+func LayeredTag(image string) (string, error) {
+	id, err := identify(image)
+	return id.layeredTag(), err
+}
+
+func (id fileID) layeredTag() string {
+	return layeredPrefix + cmp.Or(id.Tag, fmt.Sprintf("inode %d on %d", id.Inode, id.Device))
+}
+
+// is reports whether a device's backing file is this one, or serves it.
 func (id fileID) is(other fileID) bool {
-	return id.Inode == other.Inode && (id.Device == other.Device || id.Tag != "" && id.Tag == other.Tag)
+	return other.Tag == id.layeredTag() || id.Inode == other.Inode && (id.Device == other.Device || id.Tag != "" && id.Tag == other.Tag)
 }
 
 // identify returns the identity of the file at a path.
@@ -87,21 +103,39 @@ func nextFree() (int, error) {
 
 // Attach gives a file a device.
 func Attach(path string, readOnly bool) (*Device, error) {
-	mode, flags := os.O_RDWR, uint32(unix.LO_FLAGS_AUTOCLEAR)
+	id, err := identify(path)
+	if err != nil {
+		return nil, err
+	}
+	return attach(path, id.Tag, 0, readOnly)
+}
+
+// AttachThrough gives an image a device whose requests go to another file of the
+// same name, which serves the image. Find knows it as the image's all the same.
+func AttachThrough(served, image string, readOnly bool) (*Device, error) {
+	tag, err := LayeredTag(image)
+	if err != nil {
+		return nil, err
+	}
+	// Only with direct I/O do the device's requests overlap.
+	return attach(served, tag, unix.LO_FLAGS_DIRECT_IO, readOnly)
+}
+
+func attach(path, tag string, flags uint32, readOnly bool) (*Device, error) {
+	mode := os.O_RDWR
 	if readOnly {
 		mode, flags = os.O_RDONLY, flags|unix.LO_FLAGS_READ_ONLY
+	}
+	if flags&unix.LO_FLAGS_DIRECT_IO != 0 {
+		mode |= unix.O_DIRECT
 	}
 	backing, err := os.OpenFile(path, mode, 0)
 	if err != nil {
 		return nil, err
 	}
 	defer backing.Close()
-	config := unix.LoopConfig{Fd: uint32(backing.Fd()), Info: unix.LoopInfo64{Flags: flags}}
-	id, err := identify(path)
-	if err != nil {
-		return nil, err
-	}
-	copy(config.Info.File_name[:], id.Tag)
+	config := unix.LoopConfig{Fd: uint32(backing.Fd()), Info: unix.LoopInfo64{Flags: flags | unix.LO_FLAGS_AUTOCLEAR}}
+	copy(config.Info.File_name[:], tag)
 	return configure(path, &config)
 }
 
@@ -163,6 +197,14 @@ func (d *Device) Path() string { return d.file.Name() }
 
 // Name returns the kernel's name for the device.
 func (d *Device) Name() string { return name(d.number) }
+
+// Layered reports whether the device is from AttachThrough.
+func (d *Device) Layered() bool {
+	if d.base != nil {
+		return d.base.Layered()
+	}
+	return strings.HasPrefix(d.backing.Tag, layeredPrefix)
+}
 
 // Close lets go of the device, which stays if it is pinned or in use.
 func (d *Device) Close() error {

@@ -210,6 +210,7 @@ func (d *Driver) Reboot() {
 
 // Devices asks the kernel for the loop devices of a volume, or of all if id is empty.
 func (d *Driver) Devices(id string) []string {
+	// The file of a disk layer has a path that ends in its image's.
 	return testenv.LoopDevices(filepath.Join(d.DataDir, "volumes") + "/" + id)
 }
 

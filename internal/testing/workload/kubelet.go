@@ -56,6 +56,7 @@ func (w *Workload) Must(calls ...faults.RPC) {
 // call makes a call as kubelet or a sidecar does, and believes the answer.
 func (w *Workload) call(rpc faults.RPC) outcome {
 	if rpc == faults.NodeUnpublishVolume {
+		w.await("the pod's operations to end", func() bool { return w.stuck.Load() == 0 })
 		w.running = false
 		if w.canary.onNode {
 			// Only here can the driver get past the unmount with a mount still below.
@@ -133,6 +134,14 @@ func (w *Workload) unlessHeld(strikes func(*trialRule) bool, operation func(cont
 		})
 		held = !poll.Within(longEnough, hasEnded)
 		giveUp()
+	}
+	if held && w.diskIsStalled() { // No signal ends a wait for a disk.
+		w.stuck.Add(1)
+		go func() {
+			<-ended
+			w.stuck.Add(-1)
+		}()
+		return true
 	}
 	select {
 	case <-ended:

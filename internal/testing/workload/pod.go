@@ -3,6 +3,7 @@ package workload
 import (
 	"bytes"
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"os"
@@ -81,6 +82,14 @@ func (w *Workload) writeFiles() error {
 // readWitness reads past the caches, in a process that can be killed if it is held.
 func (w *Workload) readWitness(ctx context.Context) ([]byte, error) {
 	path, offset := w.place(witness)
+	data, err := readDirectly(ctx, path, offset)
+	if err == nil && !bytes.Equal(data, content) {
+		return data, errWrongData
+	}
+	return data, err
+}
+
+func readDirectly(ctx context.Context, path string, offset int64) ([]byte, error) {
 	dd := exec.CommandContext(ctx, "dd", "if="+path, "iflag=direct,skip_bytes", "status=none",
 		fmt.Sprint("skip=", offset), fmt.Sprint("bs=", len(content)), "count=1")
 	var complaint strings.Builder
@@ -89,10 +98,31 @@ func (w *Workload) readWitness(ctx context.Context) ([]byte, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w: %s", err, strings.TrimSpace(complaint.String()))
 	}
-	if !bytes.Equal(data, content) {
-		return data, errWrongData
-	}
 	return data, nil
+}
+
+// read is readWitness, unless a rule holds that.
+func (w *Workload) read() outcome {
+	result := make(chan outcome, 1)
+	held := w.unlessHeld(func(r *trialRule) bool { return r.Fault.RunsIn() != "" }, func(ctx context.Context) {
+		data, err := w.readWitness(ctx)
+		result <- outcome{op: reading, data: data, err: err}
+	})
+	if held {
+		return outcome{op: reading, held: true}
+	}
+	return <-result
+}
+
+// scratchData is what the latest overwrite wrote.
+func (w *Workload) scratchData() []byte {
+	return append(binary.BigEndian.AppendUint64(nil, w.overwrites), content[8:]...)
+}
+
+func (w *Workload) overwrite() error {
+	w.overwrites++
+	path, offset := w.place(scratch)
+	return writeAt(path, offset, w.scratchData())
 }
 
 // createFile makes a file larger than the crumbs that a full disk has left.
@@ -107,11 +137,14 @@ func (w *Workload) use() {
 	if !w.running {
 		return
 	}
-	w.mountCanary()
-	if !w.hasFiles && published(w) { // An inline volume starts empty, whatever its rules.
-		w.observe(outcome{op: overwriting, err: w.writeFiles()})
+	if !w.diskIsStalled() {
+		w.mountCanary()
+		if !w.hasFiles && published(w) { // An inline volume starts empty, whatever its rules.
+			w.observe(outcome{op: overwriting, err: w.writeFiles()})
+		}
 	}
 	w.awaitDamage()
+	w.awaitAim()
 	w.operate()
 }
 
@@ -121,19 +154,19 @@ func (w *Workload) operate() {
 		w.observe(o)
 		w.wantExplained(o)
 	}
+	if w.diskIsStalled() { // Any other operation could take the test itself with it.
+		do(w.read())
+		return
+	}
 	if w.hasFiles {
-		read := outcome{op: reading}
-		read.held = w.unlessHeld(func(r *trialRule) bool { return r.Fault.File != nil }, func(ctx context.Context) {
-			read.data, read.err = w.readWitness(ctx)
-		})
-		do(read)
+		do(w.read())
 
 		var stat unix.Stat_t
 		path, _ := w.place(witness)
 		err := unix.Stat(path, &stat)
 		do(outcome{op: statting, owner: stat.Uid, err: err})
 	}
-	do(outcome{op: overwriting, err: w.writeFile(scratch)})
+	do(outcome{op: overwriting, err: w.overwrite()})
 	if w.Kind.Filesystem != faults.RawBlock {
 		do(outcome{op: creating, err: w.createFile()})
 	}

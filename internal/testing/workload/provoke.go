@@ -28,6 +28,7 @@ const (
 var provocations = map[faults.Provocation]provocation{
 	faults.ByRunningPod:   {},
 	faults.ByFileActivity: {},
+	faults.ByDiskActivity: {},
 	faults.ByNewClaim:     {}, // The trial starts with a new claim,
 	faults.ByRestore:      {}, // which is always a clone.
 	faults.ByNamedCall:    {}, // The rule's own calls decide.
@@ -48,6 +49,9 @@ func (w *Workload) provocation() (all provocation) {
 		all.probes, all.depth = append(all.probes, w.received(own.probes)...), max(all.depth, own.depth)
 		if r.Fault.Needs.FileLayer && !w.Kind.Layered {
 			all.depth = max(all.depth, newPod)
+		}
+		if r.Fault.Needs.DiskLayer && !w.Kind.OnDiskLayer {
+			all.depth = newMount
 		}
 		if r.Fault.Provoked == faults.ByNamedCall {
 			for _, rpc := range r.Fault.Call.On(r.Rule.Rule) {
@@ -81,6 +85,9 @@ func (w *Workload) advance() {
 	w.use()
 	w.probe()
 	for len(w.calls) > 0 {
+		if w.calls[0] == faults.NodeUnpublishVolume && w.diskIsStalled() {
+			return // Kubelet cannot kill the pod.
+		}
 		if w.Kind.Inline && w.running {
 			w.readCounts() // They go with the volume.
 		}

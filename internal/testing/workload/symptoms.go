@@ -3,7 +3,6 @@ package workload
 import (
 	"bytes"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -69,6 +68,9 @@ const (
 	ioError    = "input/output error"
 	noSpace    = "no space left on device"
 	inUse      = "VolumeInUse"
+
+	// The bits that each of two faults has wrong in every byte.
+	badReadBits, rottenBits = 0xff, 0x55
 
 	stage, publish, unpublish = faults.NodeStageVolume, faults.NodePublishVolume, faults.NodeUnpublishVolume
 	attach, detach            = faults.ControllerPublishVolume, faults.ControllerUnpublishVolume
@@ -154,14 +156,21 @@ var symptoms = map[string]symptom{
 		return signOf(o.op != "" && w.deviceIsGone(), o.says(ioError))
 	}},
 
+	"hung-disk":    {options: "op=read", like: aHold, sign: holdsReads},
+	"slow-disk":    {options: "time=1h op=read", like: aHold, sign: holdsReads},
+	"bit-rot":      {options: "path=" + witness, sign: readsFlipped(rottenBits, badReadBits)},
+	"lost-writes":  {options: "path=" + scratch, sign: overwriteIsLost},
+	"ignore-flush": {sign: syncLeavesImageDirty},
+	"disk-error": {options: "errno=ENOSPC op=read path=" + witness, sign: func(_ *Workload, o outcome) sign {
+		return shownIf(o.op == reading && o.says(noSpace))
+	}},
+
 	"hung-io": {options: "op=read path=" + witness, like: aHold, sign: holdsReads},
 	"slow-io": {options: "time=1h op=read path=" + witness, like: aHold, sign: holdsReads},
 	"io-error": {options: "errno=EDQUOT op=read path=" + witness, sign: func(_ *Workload, o outcome) sign {
 		return shownIf(o.op == reading && o.says("disk quota exceeded"))
 	}},
-	"bad-read": {options: "path=" + witness, sign: func(_ *Workload, o outcome) sign {
-		return shownIf(slices.EqualFunc(o.data, content, func(got, written byte) bool { return got == ^written }))
-	}},
+	"bad-read": {options: "path=" + witness, sign: readsFlipped(badReadBits, rottenBits)},
 	"wrong-attributes": {options: fmt.Sprint("uid=", falseOwner, " path=", witness), sign: func(_ *Workload, o outcome) sign {
 		return shownIf(o.owner == falseOwner)
 	}},

@@ -86,7 +86,7 @@ func (w *Workload) awaitDamage() {
 			continue
 		}
 		alone := !slices.ContainsFunc(w.rules, func(other *trialRule) bool { return other != r && (other.set || other.best > absent) })
-		hasLayer := !r.Fault.Needs.FileLayer || w.Kind.Layered
+		hasLayer := w.Kind.Has(r.Fault.Needs)
 		w.await(r.String()+" to strike", func() bool {
 			status := w.StatusOf(r.Rule)
 			return status.State != "" && status.State != faults.Armed && (status.Fired > 0 || !alone || !hasLayer)

@@ -18,7 +18,7 @@ func (w *Workload) readCounts() {
 // wantTrueStatus checks that a rule is refused just where its declaration says so,
 // and that each symptom has been counted.
 func (w *Workload) wantTrueStatus() {
-	if r := w.rules[0]; w.node.KilledAtRandom && r.Fault.File != nil && r.symptom.like == aHold {
+	if r := w.rules[0]; w.node.KilledAtRandom && r.Fault.RunsIn() != "" && r.symptom.like == aHold {
 		// A layer holds nothing while it has no driver.
 		w.await(r.String()+" to hold a read between two kills", func() bool {
 			w.use()

@@ -3,7 +3,9 @@ package workload
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -22,6 +24,13 @@ type Kind struct {
 	faults.Shape
 	// Layered volumes have the file layer under every pod.
 	Layered bool
+	// OnDiskLayer volumes have the disk layer under their device.
+	OnDiskLayer bool
+}
+
+// Has reports whether such a volume always has what a fault needs of layers.
+func (k Kind) Has(needs faults.Needs) bool {
+	return (k.Layered || !needs.FileLayer) && (k.OnDiskLayer || !needs.DiskLayer)
 }
 
 // Kinds lists every kind of volume.
@@ -32,10 +41,18 @@ var Kinds = []Kind{
 	{Shape: faults.Shape{Filesystem: faults.Ext4}, Layered: true},
 	{Shape: faults.Shape{Filesystem: faults.XFS}, Layered: true},
 	{Shape: faults.Shape{Filesystem: faults.Ext4, Inline: true}},
+	{Shape: faults.Shape{Filesystem: faults.Ext4}, OnDiskLayer: true},
+	{Shape: faults.Shape{Filesystem: faults.XFS}, OnDiskLayer: true},
+	{Shape: faults.Shape{Filesystem: faults.RawBlock}, OnDiskLayer: true},
+	{Shape: faults.Shape{Filesystem: faults.Ext4}, OnDiskLayer: true, Layered: true},
+	{Shape: faults.Shape{Filesystem: faults.Ext4, Inline: true}, OnDiskLayer: true},
 }
 
 func (k Kind) String() string {
 	switch {
+	case k.OnDiskLayer:
+		k.OnDiskLayer = false
+		return "disk-" + k.String()
 	case k.Inline:
 		return "inline"
 	case k.Layered:
@@ -72,6 +89,10 @@ type Workload struct {
 	// volume was then restored under a rule that loses them.
 	hasFiles, mayBeBlank bool
 	canary               canary
+	// overwrites counts those of the scratch file, each of which writes other data.
+	overwrites uint64
+	// stuck counts the pod's operations that a stalled disk holds though they were killed.
+	stuck atomic.Int64
 
 	// rules are those of the trial in progress.
 	rules []*trialRule
@@ -91,6 +112,9 @@ func (n *Node) Workload(t *testing.T, name string, kind Kind) *Workload {
 	if kind.Layered {
 		w.Parameters[faults.FileLayerKey] = "always"
 	}
+	if kind.OnDiskLayer {
+		w.Parameters[faults.DiskLayerKey] = "always"
+	}
 	w.canary.create(t, w.Target)
 	uid := types.UID(name)
 	w.namespace = n.api.Create(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name, UID: "namespace-" + uid}})
@@ -100,6 +124,7 @@ func (n *Node) Workload(t *testing.T, name string, kind Kind) *Workload {
 			names.InlineKey: "true", "size": fmt.Sprint(w.Size),
 			names.PodKey: "pod", names.PodNamespaceKey: name, names.PodUIDKey: name,
 		}
+		maps.Copy(w.Context, w.Parameters)
 		return w
 	}
 	w.Parameters[names.VolumeKey], w.Parameters[names.ClaimNamespaceKey], w.Parameters[names.ClaimKey] = w.Name, name, ClaimName

@@ -1,6 +1,6 @@
 {{/* The driver's own class for the chosen layer. */}}
 {{- define "faultcsi.layerClass" -}}
-{{ get (dict "" "faultcsi" "file" "faultcsi-fuse") .Values.layer }}
+{{ get (dict "" "faultcsi" "file" "faultcsi-fuse" "disk" "faultcsi-disk") .Values.layer }}
 {{- end }}
 
 {{/* The annotations of a class, given (list $ NAME). */}}

@@ -160,6 +160,23 @@ parameters:
 provisioner: faultcsi.io
 volumeBindingMode: WaitForFirstConsumer
 {{- end }}
+{{- if has "faultcsi-disk" .Values.classes }}{{ fail (print "faultcsi-disk" " is always installed: leave it out of classes") }}{{ end }}
+{{- range prepend (ternary (.Values.classes | default list) list (eq (include "faultcsi.layerClass" .) "faultcsi-disk")) "faultcsi-disk" }}
+---
+allowVolumeExpansion: true
+apiVersion: storage.k8s.io/v1
+kind: StorageClass
+metadata:
+  annotations: {{ include "faultcsi.classAnnotations" (list $ .) }}
+  labels:
+    app.kubernetes.io/name: faultcsi
+  name: {{ quote . }}
+parameters:
+  csi.storage.k8s.io/fstype: ext4
+  faultcsi.io/disk-layer: always
+provisioner: faultcsi.io
+volumeBindingMode: WaitForFirstConsumer
+{{- end }}
 ---
 apiVersion: v1
 kind: Secret

@@ -1,6 +1,6 @@
 //go:build linux
 
-package filerules
+package ruleset
 
 import (
 	"context"
@@ -29,7 +29,7 @@ func enforce(t testing.TB, rules ...faults.Rule) (inForce fusefs.Rules, table *c
 		keyed = append(keyed, Rule{Key: strconv.Itoa(i), Rule: r, Progress: faults.Progress{Seed: int64(i), FirstChance: time.Now()}})
 	}
 	table = &counts.Table{}
-	if err := NewSet(table, absentDriver{}, func(r fusefs.Rules) { inForce = r }).Replace(keyed); err != nil {
+	if err := NewSet(faults.OfFiles, table, absentDriver{}, func(r InForce) { inForce = r.Files() }).Replace(keyed); err != nil {
 		t.Fatal(err)
 	}
 	return inForce, table
@@ -52,7 +52,7 @@ func TestAPanicFailsOnlyItsOperation(t *testing.T) {
 	broken := parse(t, "io-error op=write times=1")
 	broken.Fault = &faults.Fault{Name: "broken", File: &faults.FileHooks{
 		On:     broken.Fault.File.On,
-		Strike: func(context.Context, faults.FileFiring, faults.FileRequest, *faults.FileEffect) { panic("broken") },
+		Strike: func(context.Context, faults.LayerFiring, faults.FileRequest, *faults.FileEffect) { panic("broken") },
 	}}
 	rules, table := enforce(t, broken, parse(t, "io-error errno=EDQUOT"))
 	for _, want := range []unix.Errno{unix.EIO, unix.EDQUOT} {

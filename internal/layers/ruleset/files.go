@@ -1,10 +1,12 @@
 //go:build linux
 
-package filerules
+package ruleset
 
 import (
 	"context"
 	"slices"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/faultcsi/faultcsi/internal/layers/fusefs"
 	"github.com/faultcsi/faultcsi/pkg/faults"
@@ -41,9 +43,9 @@ func (h hook) Chance(request faults.FileRequest) fusefs.Strike {
 
 // strike is for a firing of the first rule. The others get their chance once it
 // has let go of the operation, unless it has failed the operation.
-func (h hook) strike(firing faults.FileFiring, request faults.FileRequest) fusefs.Strike {
+func (h hook) strike(firing faults.LayerFiring, request faults.FileRequest) fusefs.Strike {
 	return func(ctx context.Context) (effect faults.FileEffect) {
-		h[0].rule.strike(ctx, firing, request, &effect)
+		h[0].rule.strikeFile(ctx, firing, request, &effect)
 		if effect.Errno != 0 || effect.Tear != nil {
 			return effect
 		}
@@ -54,14 +56,37 @@ func (h hook) strike(firing faults.FileFiring, request faults.FileRequest) fusef
 	}
 }
 
-// inForce is all the rules that are in force, as for a file that they all match.
-type inForce struct {
+// strikeFile says what a firing does to an operation.
+func (r *rule) strikeFile(ctx context.Context, firing faults.LayerFiring, request faults.FileRequest, effect *faults.FileEffect) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			r.notePanic(cause)
+			*effect = faults.FileEffect{Errno: unix.EIO}
+		}
+		if effect.Tear == nil {
+			r.letGo()
+			return
+		}
+		effect.Tear = func() {
+			defer r.letGo()
+			r.set.driver.Finish(r.key)
+		}
+	}()
+	r.Fault.File.Strike(ctx, firing, request, effect)
+}
+
+// fileRules is all the rules that are in force, as for a file that they all match.
+type fileRules struct {
 	hook
 	byPath bool
 }
 
-func newInForce(rules []*rule) inForce {
-	var all inForce
+// Files returns the rules for a file layer, which are nil if there are none.
+func (rules InForce) Files() fusefs.Rules {
+	if len(rules) == 0 {
+		return nil
+	}
+	var all fileRules
 	for _, r := range rules {
 		all.hook = append(all.hook, choice{r, r.Fault.File.On(r.Rule)})
 		all.byPath = all.byPath || r.HasPath()
@@ -69,9 +94,9 @@ func newInForce(rules []*rule) inForce {
 	return all
 }
 
-func (all inForce) ByPath() bool { return all.byPath }
+func (all fileRules) ByPath() bool { return all.byPath }
 
-func (all inForce) For(paths []string) fusefs.Hook {
+func (all fileRules) For(paths []string) fusefs.Hook {
 	var chosen hook
 	for _, c := range all.hook {
 		if c.chances = c.rule.Narrow(c.chances, paths); c.chances != (faults.FileChances{}) {

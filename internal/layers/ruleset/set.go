@@ -1,8 +1,8 @@
 //go:build linux
 
-// Package filerules runs file rules in a layer's process: it counts their chances,
+// Package ruleset runs rules in a layer's process: it counts their chances,
 // applies times=, for= and after=, and calls their hooks.
-package filerules
+package ruleset
 
 import (
 	"fmt"
@@ -10,17 +10,18 @@ import (
 	"sync"
 
 	"github.com/faultcsi/faultcsi/internal/layers/counts"
-	"github.com/faultcsi/faultcsi/internal/layers/fusefs"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
-// Rule is a file rule as the driver sets it.
+// Rule is a rule as the driver sets it.
 type Rule struct {
 	// Key is unique for one life of a rule, and has at most counts.MaxKey bytes.
 	Key  string
 	Rule faults.Rule
 	// Progress is where a rule that is new to the layer starts. Its FirstChance is set.
 	Progress faults.Progress
+	// Blocks are what the path= of a disk rule that is new to the layer stands for.
+	Blocks faults.Extents
 }
 
 // Driver is what the rules need of the driver's process.
@@ -32,24 +33,28 @@ type Driver interface {
 	Finish(key string)
 }
 
+// InForce is the rules of a layer at one time, in order. It never changes.
+type InForce []*rule
+
 // Set is the rules of one layer.
 type Set struct {
+	kind    faults.LayerKind
 	table   *counts.Table
 	driver  Driver
-	enforce func(fusefs.Rules)
+	enforce func(InForce)
 
 	mu    sync.Mutex
 	rules []*rule
 }
 
-// NewSet returns an empty set. It calls enforce at each change, with nil for no rules.
-func NewSet(table *counts.Table, driver Driver, enforce func(fusefs.Rules)) *Set {
-	return &Set{table: table, driver: driver, enforce: enforce}
+// NewSet returns an empty set. It calls enforce at each change.
+func NewSet(kind faults.LayerKind, table *counts.Table, driver Driver, enforce func(InForce)) *Set {
+	return &Set{kind: kind, table: table, driver: driver, enforce: enforce}
 }
 
 // Replace puts these rules in force. Those that it leaves out let go of what they hold.
 func (s *Set) Replace(rules []Rule) error {
-	if err := check(rules); err != nil {
+	if err := s.check(rules); err != nil {
 		return err
 	}
 	s.mu.Lock()
@@ -67,15 +72,15 @@ func (s *Set) Replace(rules []Rule) error {
 	return nil
 }
 
-func check(rules []Rule) error {
+func (s *Set) check(rules []Rule) error {
 	if len(rules) > counts.MaxRules {
 		return fmt.Errorf("a layer takes %d rules, not %d", counts.MaxRules, len(rules))
 	}
 	keys := map[string]bool{}
 	for _, r := range rules {
 		switch {
-		case r.Rule.Fault.File == nil:
-			return fmt.Errorf("%s does not strike file operations", r.Rule.Fault.Name)
+		case r.Rule.Fault.RunsIn() != s.kind:
+			return fmt.Errorf("%s does not run in the %s layer", r.Rule.Fault.Name, s.kind)
 		case len(r.Key) > counts.MaxKey || keys[r.Key]:
 			return fmt.Errorf("the key of %s is repeated, or longer than %d bytes", r.Rule.Fault.Name, counts.MaxKey)
 		}
@@ -106,9 +111,6 @@ func (s *Set) become(next []*rule) {
 			r.heal()
 		}
 	}
-	if s.rules = next; len(next) == 0 {
-		s.enforce(nil)
-	} else {
-		s.enforce(newInForce(next))
-	}
+	s.rules = next
+	s.enforce(next)
 }

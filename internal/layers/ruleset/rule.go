@@ -1,16 +1,13 @@
 //go:build linux
 
-package filerules
+package ruleset
 
 import (
-	"context"
 	"log/slog"
 	"runtime/debug"
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/faultcsi/faultcsi/internal/layers/counts"
 	"github.com/faultcsi/faultcsi/pkg/faults"
@@ -23,6 +20,8 @@ type rule struct {
 	set  *Set
 	slot *counts.Slot
 	pace faults.Pace
+	// blocks is Rule.Blocks.
+	blocks faults.Extents
 
 	// These are all that a chance reads, unless it fires.
 	seed   int64
@@ -39,7 +38,7 @@ type rule struct {
 func newRule(set *Set, from Rule, slot *counts.Slot) *rule {
 	progress := slot.Count().Progress
 	r := &rule{
-		Rule: from.Rule, key: from.Key, set: set, slot: slot, healed: make(chan struct{}),
+		Rule: from.Rule, key: from.Key, set: set, slot: slot, blocks: from.Blocks, healed: make(chan struct{}),
 		seed: progress.Seed, odds: from.Rule.Odds(), opens: from.Rule.Opens(from.Progress),
 	}
 	r.firing.Lock()
@@ -70,7 +69,12 @@ func (r *rule) heal() {
 }
 
 // needsDriver is true of a rule that only the driver could end or complete.
-func (r *rule) needsDriver() bool { return r.Fault.File.Holds || r.Fault.File.Finish != nil }
+func (r *rule) needsDriver() bool {
+	if disk := r.Fault.Disk; disk != nil {
+		return disk.Stalls != nil
+	}
+	return r.Fault.File.Holds || r.Fault.File.Finish != nil
+}
 
 // isOpen reports whether after= has passed. Once it has, it reads no clock.
 func (r *rule) isOpen() bool {
@@ -93,7 +97,7 @@ func (r *rule) chance() int64 {
 }
 
 // fire counts a firing, unless times= or for= has run out meanwhile.
-func (r *rule) fire(chance int64) (firing faults.FileFiring, fired bool) {
+func (r *rule) fire(chance int64) (firing faults.LayerFiring, fired bool) {
 	r.firing.Lock()
 	defer r.firing.Unlock()
 	now := time.Now()
@@ -105,30 +109,16 @@ func (r *rule) fire(chance int64) (firing faults.FileFiring, fired bool) {
 	r.settle(p, now)
 	r.set.driver.Changed(p.Fired == 1)
 	p.Chances = chance
-	return faults.FileFiring{
+	return faults.LayerFiring{
 		Firing: faults.Firing{Rule: r.Rule, FirstFired: p.FirstFired, Random: p.Random(), Healed: r.healed},
 		Pace:   &r.pace, Began: now,
 	}, true
 }
 
-// strike says what a firing does to an operation.
-func (r *rule) strike(ctx context.Context, firing faults.FileFiring, request faults.FileRequest, effect *faults.FileEffect) {
-	defer func() {
-		if cause := recover(); cause != nil {
-			slog.Error("recovered from a panic in a file rule", "rule", r.String(), "panic", cause, "stack", string(debug.Stack()))
-			r.slot.NotePanic()
-			*effect = faults.FileEffect{Errno: unix.EIO}
-		}
-		if effect.Tear == nil {
-			r.letGo()
-			return
-		}
-		effect.Tear = func() {
-			defer r.letGo()
-			r.set.driver.Finish(r.key)
-		}
-	}()
-	r.Fault.File.Strike(ctx, firing, request, effect)
+// notePanic takes what recover has returned after the rule's hook.
+func (r *rule) notePanic(cause any) {
+	slog.Error("recovered from a panic in a layer's rule", "rule", r.String(), "panic", cause, "stack", string(debug.Stack()))
+	r.slot.NotePanic()
 }
 
 func (r *rule) letGo() {

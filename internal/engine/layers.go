@@ -14,108 +14,125 @@ import (
 // pathCheckInterval is how often a path= that matches nothing is looked for again.
 const pathCheckInterval = 2 * time.Second
 
-// layerRules is what a file layer has been told.
+// layerRules is what a layer has been told.
 type layerRules struct {
-	layer FileLayer
-	rules []FileRule
-	// changes counts the other events after which the kernel's caches could hide a
-	// fault: an after= that has passed, or damage to the files below.
+	layer Layer
+	rules []LayerRule
+	// changes counts the other events that a layer must hear of, such as those after
+	// which the kernel's caches could hide a fault: an after= that has passed, or
+	// damage to the files below.
 	changes int64
 }
 
 func (l layerRules) equal(other layerRules) bool {
 	return l.layer == other.layer && l.changes == other.changes &&
-		slices.EqualFunc(l.rules, other.rules, func(a, b FileRule) bool { return a.Key == b.Key })
+		slices.EqualFunc(l.rules, other.rules, func(a, b LayerRule) bool { return a.Key == b.Key })
 }
 
-// chooseLayer decides whether the next pod gets the file layer. The caller holds
-// the volume's lock.
-func (v *volumeRules) chooseLayer() {
+// chooseLayers decides whether the next attach gets the disk layer, and the next pod
+// the file layer. The caller holds the volume's lock.
+func (v *volumeRules) chooseLayers() {
 	f, now := v.names(), v.engine.Clock.Now()
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	v.volume.UseFileLayer(v.AlwaysLayer || slices.ContainsFunc(v.Rules, func(r *rule) bool {
-		return r.parsed.Fault.Needs.FileLayer && r.phase(f, now).live()
-	}))
+	for _, kind := range faults.LayerKinds() {
+		v.volume.UseLayer(kind, *v.alwaysLayer(kind) || slices.ContainsFunc(v.Rules, func(r *rule) bool {
+			return r.parsed.Fault.Needs.Layer() == kind && r.phase(f, now).live()
+		}))
+	}
 }
 
-// tellLayer hands the file rules to the volume's layer, if they or it have changed.
-func (v *volumeRules) tellLayer(ctx context.Context) {
+// tellLayers starts with the disk layer, since the file layer may be waiting for the disk.
+func (v *volumeRules) tellLayers(ctx context.Context) {
+	for _, kind := range faults.LayerKinds() {
+		v.logFailure("giving the "+string(kind)+" layer its rules", v.tellLayer(ctx, kind))
+	}
+}
+
+// tellLayer hands a layer its rules, if they or it have changed.
+func (v *volumeRules) tellLayer(ctx context.Context, kind faults.LayerKind) error {
 	v.telling.Lock()
 	defer v.telling.Unlock()
-	next := layerRules{layer: v.volume.FileLayer()}
-	if next.layer != nil {
-		next.rules, next.changes = v.fileRules()
+	next := layerRules{layer: v.volume.Layer(kind)}
+	// With no pod, all I/O is the driver's own, such as that of a mount.
+	if next.layer != nil && (kind == faults.OfFiles || len(v.volume.Facts().Targets) > 0) {
+		next.rules, next.changes = v.rulesFor(kind)
 	}
-	if next.equal(v.told) {
-		return
+	// A new driver must find the keys under which the layer counts, and the records.
+	if len(next.rules) > 0 {
+		v.logFailure("storing the rules", v.save())
+	}
+	if next.equal(v.told[kind]) {
+		return nil
 	}
 	v.report() // The layer may have been lost.
 	if next.layer == nil {
-		v.told = next
-		return
+		delete(v.told, kind)
+		return nil
 	}
-	// A new driver must find the keys under which the layer counts.
-	v.logFailure("storing the rules", v.save())
 	err := next.layer.SetRules(context.WithoutCancel(ctx), next.rules)
-	v.logFailure("giving the file layer its rules", err)
 	v.locked(func() {
 		for _, r := range v.Rules {
-			if r.parsed.Fault.File != nil {
+			if slices.ContainsFunc(next.rules, func(told LayerRule) bool { return told.Key == r.LayerKey }) {
 				r.strikeErr = err
 			}
 		}
 	})
 	if err != nil {
-		v.told = layerRules{}
+		delete(v.told, kind)
 		v.wakeAfter(retryInterval)
-		return
+		return err
 	}
-	v.told = next
+	v.told[kind] = next
+	return nil
 }
 
-// fileRules returns the rules that a layer should have. A mount is a file rule's
-// first chance, so this starts the after= of those that are new.
-func (v *volumeRules) fileRules() (rules []FileRule, changes int64) {
+// rulesFor returns the rules that a layer should have. A pod is their first chance,
+// so this starts the after= of those that are new.
+func (v *volumeRules) rulesFor(kind faults.LayerKind) (rules []LayerRule, changes int64) {
 	f, now := v.names(), v.engine.Clock.Now()
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	for _, r := range v.Rules {
-		if r.parsed.Fault.Damage != nil {
+		if r.parsed.Fault.Damage != nil && kind == faults.OfFiles {
 			changes += r.confirmedFirings()
 		}
-		if r.parsed.Fault.File == nil || !r.phase(f, now).live() {
+		if r.parsed.Fault.RunsIn() != kind || !r.phase(f, now).live() {
 			continue
 		}
 		if r.LayerKey == "" {
 			r.LayerKey, r.FirstChance = rand.Text(), cmp.Or(r.FirstChance, now)
 			v.markUnsavedLocked(SurvivesKill)
 		}
+		if kind == faults.OfDisk && !v.admitToDiskLocked(r) {
+			continue
+		}
 		if !now.Before(r.parsed.Opens(r.Progress)) {
 			changes++
 		}
-		rules = append(rules, FileRule{Key: r.LayerKey, Rule: r.parsed, Progress: r.Progress})
+		rules = append(rules, LayerRule{Key: r.LayerKey, Rule: r.parsed, Progress: r.Progress, Blocks: r.blocks})
 	}
 	return rules, changes
 }
 
-// collectFileCounts brings the file rules up to date with what their layer has counted.
-func (v *volumeRules) collectFileCounts() {
-	if !slices.ContainsFunc(v.rules(), func(r *rule) bool { return r.parsed.Fault.File != nil }) {
-		return
-	}
+// collectLayerCounts brings the rules up to date with what their layers have counted.
+func (v *volumeRules) collectLayerCounts() {
 	// Reading under the mutex keeps an older reading from overtaking a newer one.
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	counts := v.volume.FileCounts()
+	counts := map[faults.LayerKind]map[string]LayerCount{}
 	for _, r := range v.Rules {
 		if r.LayerKey == "" {
 			continue
 		}
-		count := counts[r.LayerKey]
+		kind := r.parsed.Fault.RunsIn()
+		if counts[kind] == nil {
+			counts[kind] = v.volume.LayerCounts(kind)
+		}
+		count := counts[kind][r.LayerKey]
 		r.holding = count.Holding
 		if count.Panicked {
-			r.strikeErr = fmt.Errorf("%w in the file layer, which is a bug in the driver", errPanic)
+			r.strikeErr = fmt.Errorf("%w in the %s layer, which is a bug in the driver", errPanic, kind)
 		}
 		if count.Chances > r.Chances || count.Fired > r.Fired {
 			v.engine.OnFire(r.parsed.Fault, max(count.Fired-r.Fired, 0))
@@ -143,7 +160,7 @@ func (e *Engine) FinishFileStrike(ctx context.Context, id VolumeID, key string) 
 	if r == nil {
 		return fmt.Errorf("volume %s no longer has the rule", id)
 	}
-	v.collectFileCounts()
+	v.collectLayerCounts()
 	err = contain(func() error {
 		env := v.env(r)
 		if err := env.UndoLog.Record(faults.UndoRecord{}); err != nil {
@@ -171,7 +188,7 @@ func (v *volumeRules) checkPaths() {
 		var untried bool
 		v.locked(func() { untried = r.Chances == 0 && r.phase(f, now) == armed })
 		hint := ""
-		if untried && len(f.Targets) > 0 {
+		if untried && len(f.Targets) > 0 && !f.Stalled {
 			if exists, err := v.roles().Files.HasDirectory(directory); err == nil && !exists {
 				hint = fmt.Sprintf("path= matches no file: the volume has no directory %q. "+
 					"A path starts at the volume's root, not at the pod's mount path", directory)
