@@ -1,11 +1,9 @@
-# The power goes five seconds after the volume is mounted. The next pod finds
-# what was synced, and nothing else.
+# The power goes five seconds after the volume is mounted. The container is killed,
+# and restarts on what was synced.
 #
 #   kubectl apply -f power-loss.yaml
-#   kubectl wait --for=condition=Ready pod/app
-#   kubectl exec app -- dd if=/dev/zero of=/data/more bs=4k count=1 conv=fsync     # Input/output error
-#   kubectl faultcsi heal data
-#   kubectl delete pod app && kubectl apply -f power-loss.yaml
+#   kubectl get pod app --watch        # RESTARTS turns 1
+#   kubectl get pod app -o yaml        # lastState has exitCode: 137
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:
@@ -15,9 +13,8 @@ metadata:
     reproduce.faultcsi.io/steps: |
       write-data
       inject
-      probe dd if=/dev/zero of=/data/more bs=4k count=1 conv=fsync
+      see pod/app {.status.containerStatuses[0].lastState.terminated.exitCode} 137
       heal
-      replace-pod
       recover dd if=/dev/zero of=/data/more bs=4k count=1 conv=fsync
       check-data
 spec:

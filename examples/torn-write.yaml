@@ -1,11 +1,10 @@
-# Half of one 8 KiB write reaches the disk, and then the power goes. The next
-# pod finds a file of 4096 bytes.
+# Half of one 8 KiB write reaches the disk, and then the power goes. The container
+# is killed, and restarts to find a file of 4096 bytes.
 #
 #   kubectl apply -f torn-write.yaml
 #   kubectl wait --for=condition=Ready pod/app
-#   kubectl exec app -- dd if=/dev/zero of=/data/page bs=8k count=1     # Input/output error
-#   kubectl faultcsi heal data
-#   kubectl delete pod app && kubectl apply -f torn-write.yaml
+#   kubectl exec app -- dd if=/dev/zero of=/data/page bs=8k count=1     # exit code 137
+#   kubectl exec app -- wc -c /data/page                                # once it has restarted
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:
@@ -15,9 +14,9 @@ metadata:
     reproduce.faultcsi.io/steps: |
       write-data
       inject
-      probe dd if=/dev/zero of=/data/page bs=8k count=1
+      run (sleep 1; dd if=/dev/zero of=/data/page bs=8k count=1) </dev/null >/dev/null 2>&1 &
+      see pod/app {.status.containerStatuses[0].lastState.terminated.exitCode} 137
       heal
-      replace-pod
       recover test $(wc -c < /data/page) = 4096
       recover dd if=/dev/zero of=/data/page bs=8k count=1
       check-data

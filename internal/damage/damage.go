@@ -11,10 +11,12 @@ import (
 )
 
 // On returns what faults can do to a volume: every role but Layer. Call it once
-// for each volume and keep the result, which owns what faults hold open.
-func On(stored *storage.Volume) faults.Volume {
+// for each volume and keep the result, which owns what faults hold open. Only
+// in a cluster does a power cut kill anything.
+func On(stored *storage.Volume, inCluster bool) faults.Volume {
 	v := newVolume(stored)
-	return faults.Volume{State: v, Disk: v, Device: v, Mounts: v, Space: v, Files: v, Blocks: v}
+	v.power.inCluster = inCluster
+	return faults.Volume{State: v, Disk: v, Device: v, Power: v, Mounts: v, Space: v, Files: v, Blocks: v}
 }
 
 func newVolume(stored *storage.Volume) *volume {
@@ -27,6 +29,7 @@ type volume struct {
 	// limit resizes the devices. Tests replace it with what other kernels do.
 	limit func(bytes int64) error
 	holds holds
+	power supply
 }
 
 func (v *volume) Shape() faults.Shape {

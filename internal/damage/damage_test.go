@@ -141,7 +141,7 @@ func TestAHoardWithNoRecordIsReleased(t *testing.T) {
 	}
 }
 
-func TestPowerIsCutWhereADeviceCannotShrink(t *testing.T) {
+func TestAFilesystemShutsDownWhereADeviceCannotShrink(t *testing.T) {
 	v, root := staged(t)
 	v.limit = func(bytes int64) error {
 		if bytes == noLimit {
@@ -150,7 +150,7 @@ func TestPowerIsCutWhereADeviceCannotShrink(t *testing.T) {
 		return os.NewSyscallError("LOOP_SET_STATUS64", unix.EAGAIN)
 	}
 	sh(t, root, "echo kept > synced; sync synced; echo lost > unsynced")
-	must(t, v.CutPower())
+	must(t, v.ShutDown())
 	if err := os.Mkdir(root+"/new", 0o755); !errors.Is(err, unix.EIO) {
 		t.Fatalf("got %v, want EIO", err)
 	}

@@ -42,7 +42,7 @@ func (v *volume) SetDeviceFailed(failed bool) error {
 	// ext4 takes a block past the last sector for a lack of memory, and a truncate
 	// then tries for ever, deaf to signals. So it must have stopped by then.
 	if state.Filesystem == storage.Ext4 && deadLimit() != noSectors {
-		if err := v.CutPower(); err != nil {
+		if err := v.ShutDown(); err != nil {
 			return err
 		}
 		if err := v.limit(deadLimit()); !cannotShrink(err) {

@@ -21,26 +21,47 @@ func (s *ruleSet) strike(ctx context.Context, r *rule) error {
 		return s.aim(ctx, r)
 	}
 	damage := r.parsed.Fault.Damage
-	var own *record
+	var source faults.Source
+	s.locked(func() { source = r.Source })
+	if v, ok := s.owner.(*volumeRules); ok && damage.ApplyTogether != nil && source == faults.FromNamespace {
+		return v.strikeTogether(ctx, r)
+	}
+	own, err := s.winChance(ctx, r)
+	if own == nil {
+		return err
+	}
+	var again time.Duration
+	if damage.ApplyTogether != nil {
+		err = damage.ApplyTogether(ctx, []faults.Env{s.env(r)})
+	} else {
+		again, err = damage.Apply(ctx, s.env(r))
+	}
+	cured := errors.Is(err, faults.ErrCured)
+	if err != nil && !cured {
+		return err
+	}
+	return s.noteApplied(r, own, again, cured)
+}
+
+// winChance returns the Damage's stored record if it is to be applied, and else nil.
+func (s *ruleSet) winChance(ctx context.Context, r *rule) (own *record, err error) {
 	s.locked(func() { own = r.record("") })
 	if own == nil {
-		if damage.Blocked != nil {
-			if err := damage.Blocked(ctx, s.env(r)); err != nil {
-				return err
+		if blocked := r.parsed.Fault.Damage.Blocked; blocked != nil {
+			if err := blocked(ctx, s.env(r)); err != nil {
+				return nil, err
 			}
 		}
 		own = s.damageChance(r)
 	}
 	// Damage whose record is not on the disk would never be undone after a kill.
-	if err := s.save(); err != nil || own == nil {
-		return err
+	if err := s.save(); err != nil {
+		return nil, err
 	}
+	return own, nil
+}
 
-	again, err := damage.Apply(ctx, s.env(r))
-	cured := errors.Is(err, faults.ErrCured)
-	if err != nil && !cured {
-		return err
-	}
+func (s *ruleSet) noteApplied(r *rule, own *record, again time.Duration, cured bool) error {
 	s.locked(func() {
 		if !own.Applied && r.Fired == 1 {
 			r.FirstFired = s.engine.Clock.Now()

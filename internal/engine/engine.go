@@ -42,6 +42,9 @@ type Engine struct {
 	// due has the volumes that want a reconcile, now or at some later time.
 	due workqueue.TypedDelayingInterface[VolumeID]
 
+	// enlisting lets one volume at a time gather the others that a rule strikes with it.
+	enlisting sync.Mutex
+
 	mu      sync.Mutex
 	volumes map[VolumeID]*volumeRules
 }

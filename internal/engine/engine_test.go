@@ -80,10 +80,10 @@ func TestARuleThatIsStillSetStrikesTheNextPod(t *testing.T) {
 func TestRemovedRulesThatAwaitTheSameRemountDoNotPileUp(t *testing.T) {
 	inWorld(t, "", func(w *world) {
 		for id := range 100 {
-			w.annotate(faults.FromClaim, fmt.Sprint("power-loss id=", id))
+			w.annotate(faults.FromClaim, fmt.Sprint("filesystem-shutdown id=", id))
 		}
 		w.annotate(faults.FromClaim, faults.None)
-		if got := w.wantRule(faults.AwaitingRemount, 1); got.Rule != "power-loss id=99" {
+		if got := w.wantRule(faults.AwaitingRemount, 1); got.Rule != "filesystem-shutdown id=99" {
 			w.t.Fatalf("got %+v, want the last one", got)
 		}
 		w.replacePod()
@@ -190,7 +190,7 @@ func TestTheStatusShowsARuleThatHoldsUpTheCreation(t *testing.T) {
 
 func TestARuleThatWasRemovedWhileTheDriverWasAwayDoesNotStrike(t *testing.T) {
 	inWorld(t, "", func(w *world) {
-		w.annotate(faults.FromClaim, "power-loss after=30s")
+		w.annotate(faults.FromClaim, "filesystem-shutdown after=30s")
 		w.stop()
 		w.put(faults.FromClaim, claim, "")
 		time.Sleep(time.Minute)
@@ -198,7 +198,7 @@ func TestARuleThatWasRemovedWhileTheDriverWasAwayDoesNotStrike(t *testing.T) {
 		w.restart()
 		time.Sleep(time.Minute)
 		if rules := w.rules(); len(rules) > 0 || w.filesystemFailed {
-			w.t.Fatalf("the rules are %+v, and the power was cut: %t", rules, w.filesystemFailed)
+			w.t.Fatalf("the rules are %+v, and the filesystem was stopped: %t", rules, w.filesystemFailed)
 		}
 	})
 }

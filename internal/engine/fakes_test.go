@@ -205,9 +205,9 @@ func (w *world) SetDeviceFailed(failed bool) error {
 	return nil
 }
 
-func (w *world) TurnReadOnly() error { return w.CutPower() }
+func (w *world) TurnReadOnly() error { return w.ShutDown() }
 
-func (w *world) CutPower() error {
+func (w *world) ShutDown() error {
 	w.locked(func() { w.filesystemFailed = true })
 	return nil
 }
@@ -263,7 +263,7 @@ func (fakeVolume) Layer(faults.LayerKind) Layer                       { return n
 func (fakeVolume) LayerCounts(faults.LayerKind) map[string]LayerCount { return nil }
 
 func (v fakeVolume) Roles() faults.Volume {
-	return faults.Volume{State: fakeKernel{v: v}, Device: v.w}
+	return faults.Volume{State: fakeKernel{v: v}, Device: v.w, Power: fakeKernel{v: v}}
 }
 
 func (v fakeVolume) Facts() (f VolumeFacts) {
@@ -273,10 +273,12 @@ func (v fakeVolume) Facts() (f VolumeFacts) {
 
 type fakeKernel struct {
 	faults.VolumeState
+	faults.Power
 	v fakeVolume
 }
 
 func (k fakeKernel) Shape() faults.Shape { return *k.v.Shape() }
+func (k fakeKernel) Outage() error       { return nil }
 func (k fakeKernel) Attached() bool      { return true }
 func (k fakeKernel) Staged() bool        { return k.v.Facts().StagedAt != "" }
 func (k fakeKernel) Targets() []string   { return slices.Clone(k.v.Facts().Targets) }

@@ -13,8 +13,7 @@ import (
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
-// nodeRules are the rules on the Node. Only faults of the scope WholeNode are
-// accepted there, so none of their hooks looks for a volume outside a call.
+// nodeRules are the rules on the Node. Outside a call, their hooks are given no volume.
 type nodeRules struct {
 	ruleSet
 	// lock lets one reconcile run at a time.

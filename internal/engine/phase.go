@@ -50,6 +50,9 @@ func stageOf(fault *faults.Fault) faults.Stage {
 
 // reached reports whether the volume is at a fault's stage.
 func (f facts) reached(fault *faults.Fault) bool {
+	if f.claim == nil {
+		return true // The node has no stages.
+	}
 	switch layer := fault.Needs.Layer(); stageOf(fault) {
 	case faults.WhileStaged:
 		return f.StagedAt != ""

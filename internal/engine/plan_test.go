@@ -111,7 +111,7 @@ func TestPlan(t *testing.T) {
 			want: []want{{verb: strike}, {verb: strike, rule: 1}},
 		},
 		"a strike that was cut short is finished": {
-			rules: []*rule{given("power-loss", fired, left(record{}))}, volume: published, want: []want{{verb: strike}},
+			rules: []*rule{given("filesystem-shutdown", fired, left(record{}))}, volume: published, want: []want{{verb: strike}},
 		},
 		"after= sets the timer": {
 			rules: []*rule{given("disk-full after=1m", func(r *rule) { r.FirstChance = noon })}, volume: published, next: time.Minute,
@@ -135,7 +135,7 @@ func TestPlan(t *testing.T) {
 			rules: []*rule{given("read-only", fired, left(record{Applied: true, Outlived: true}))}, volume: published, want: []want{{verb: undo}},
 		},
 		"instant damage goes straight to undo": {
-			rules: []*rule{given("power-loss", fired, applied)}, volume: published, want: []want{{verb: undo}},
+			rules: []*rule{given("filesystem-shutdown", fired, applied)}, volume: published, want: []want{{verb: undo}},
 		},
 		"instant damage is finished first": {
 			rules: []*rule{given("corrupt-file path=a", fired, left(record{Applied: true, ApplyAgain: true}))}, volume: published, want: []want{{verb: strike}},

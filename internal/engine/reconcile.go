@@ -153,13 +153,18 @@ func (s *ruleSet) undo(ctx context.Context, r *rule, rec *record) error {
 		}
 		// Two rules can share one state of the kernel, such as a failed device, so
 		// what was undone for one is made again for the rest.
-		for _, other := range s.Rules {
-			other.suspectLoss()
-			if damage, own := other.parsed.Fault.Damage, other.record(""); damage != nil && !damage.Instant && own != nil {
-				own.ApplyAgain, other.notBefore = true, time.Time{}
-			}
-		}
+		s.remakeDamageLocked()
 	})
+}
+
+// remakeDamageLocked has the damage of every rule made again, as it may have gone.
+func (s *ruleSet) remakeDamageLocked() {
+	for _, r := range s.Rules {
+		r.suspectLoss()
+		if damage, own := r.parsed.Fault.Damage, r.record(""); damage != nil && !damage.Instant && own != nil {
+			own.ApplyAgain, r.notBefore = true, time.Time{}
+		}
+	}
 }
 
 func (s *ruleSet) redo(ctx context.Context, r *rule, rec *record) error {

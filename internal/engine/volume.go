@@ -93,6 +93,7 @@ func (v *volumeRules) reconcileHeld(ctx context.Context, why occasion) {
 		return
 	}
 	v.logFailure("reading the source's rules", v.adoptCopiedDamage())
+	v.restorePower(ctx)
 	v.prepare(ctx)
 	if len(v.rules()) > 0 {
 		v.converge(ctx, why)

@@ -9,7 +9,9 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/faultcsi/faultcsi/internal/cluster/kube"
+	"github.com/faultcsi/faultcsi/internal/damage"
 	"github.com/faultcsi/faultcsi/internal/listen"
+	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
 // sockets are the two ways in which kubelet reaches the driver: its CSI socket and
@@ -73,6 +75,13 @@ func (h host) SetRegistered(on bool) error {
 		h.cluster.AwaitUnregistered()
 	}
 	return err
+}
+
+func (h host) Volumes() []faults.Volume { return h.engine.Volumes() }
+
+func (h host) CutPower(cuts []faults.PowerCut) error {
+	defer h.engine.SyncUnpowered()
+	return damage.CutPower(cuts)
 }
 
 // Crash exits with the status that a Go program has after a panic.

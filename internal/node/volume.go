@@ -15,7 +15,7 @@ type engineVolume struct {
 }
 
 func newEngineVolume(n *Node, stored *storage.Volume) *engineVolume {
-	v := &engineVolume{node: n, stored: stored, roles: damage.On(stored)}
+	v := &engineVolume{node: n, stored: stored, roles: damage.On(stored, n.cluster != nil)}
 	v.roles.Layer = v
 	return v
 }

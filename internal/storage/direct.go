@@ -44,6 +44,15 @@ func (v *Volume) HoldDevice() (io.Closer, error) {
 	return device.Hold()
 }
 
+// WatchWrites returns a function that reports whether the device may have been written
+// to since this call.
+func (v *Volume) WatchWrites() (wasWritten func() bool) {
+	if device := v.device.Load(); device != nil {
+		return device.WatchWrites()
+	}
+	return func() bool { return false }
+}
+
 // LimitDevices hides all of the image past a number of bytes. Zero means no limit.
 func (v *Volume) LimitDevices(bytes int64) error {
 	for _, device := range v.devices() {

@@ -55,7 +55,7 @@ var filesystems = map[Filesystem]traits{
 			// using them all up would take minutes.
 			inodes := max(min(size/(16<<10), 1<<18), size/(64<<10))
 			// The checksum seed frees the metadata's checksums from the UUID.
-			// Packing puts the journal before all file data, which CutPower needs.
+			// Packing puts the journal before all file data, which a safe shutdown needs.
 			return []string{
 				"-q", "-F", "-b", "4096", "-m", "0", "-I", "256", "-N", strconv.FormatInt(inodes, 10),
 				"-O", "metadata_csum,metadata_csum_seed", "-E", "lazy_itable_init=1,lazy_journal_init=1,packed_meta_blocks=1",

@@ -41,6 +41,9 @@ func (v *Volume) Publish(ctx context.Context, staging string, target Target, acc
 	if mismatch := state.CheckAccess(access); mismatch != nil {
 		return failf(ErrWrongState, "%s", mismatch)
 	}
+	if err := v.checkPowered(); err != nil {
+		return err
+	}
 	if mountpoint.IsMounted(target.Path) {
 		return failf(ErrWrongState, "something else is mounted at %s", target.Path)
 	}

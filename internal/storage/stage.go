@@ -38,6 +38,9 @@ func (v *Volume) Stage(ctx context.Context, path string, access Access) error {
 	if mismatch != nil {
 		return failf(ErrWrongState, "%s", mismatch)
 	}
+	if err := v.checkPowered(); err != nil {
+		return err
+	}
 	if !access.Block && mountpoint.IsMounted(path) {
 		return failf(ErrWrongState, "something else is mounted at %s", path)
 	}
@@ -93,8 +96,8 @@ func (v *Volume) firstUse(ctx context.Context, device *loop.Device, access Acces
 
 func (v *Volume) mountStaging(ctx context.Context, filesystem Filesystem) error {
 	state := v.State()
-	// With targets, the filesystem is mounted still and no tool may touch it.
-	unmountedExt4 := filesystem == Ext4 && len(state.Targets) == 0
+	// With targets that are not blocked, the filesystem is mounted still and no tool may touch it.
+	unmountedExt4 := filesystem == Ext4 && (len(state.Targets) == 0 || state.Outage.Phase == Returning)
 	if unmountedExt4 {
 		if err := v.prepareExt4(ctx); err != nil {
 			return err

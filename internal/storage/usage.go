@@ -48,7 +48,7 @@ func (v *Volume) IsAt(path string) bool {
 // Failed reports whether only a fresh mount can make the volume work again. It
 // needs no lock.
 func (v *Volume) Failed() bool {
-	if v.layerFailed() || v.diskLayerLost() {
+	if v.layerFailed() || v.diskLayerLost() || v.checkPowered() != nil {
 		return true
 	}
 	root, err := v.Root()

@@ -80,7 +80,8 @@ type State struct {
 	// DiskLayer says that the volume has the disk layer for as long as it stays attached.
 	DiskLayer bool `json:"diskLayer,omitempty"`
 	// Bare are the paths that were handed out with nothing mounted on them.
-	Bare []string `json:"bare,omitempty"`
+	Bare   []string `json:"bare,omitempty"`
+	Outage Outage   `json:"outage,omitzero"`
 
 	// Rules is the engine's record of the volume. This package never looks
 	// inside it, and keeps it with the volume wherever that goes.

@@ -33,31 +33,12 @@ func init() {
 		Provoked: ByRunningPod,
 		Healing:  WithNewPod,
 		Heals:    healsAtMount,
-		Needs:    Needs{NotXFS: "XFS shuts down rather than turn read-only: use power-loss or disk-failure"},
+		Needs:    Needs{NotXFS: "XFS shuts down rather than turn read-only: use filesystem-shutdown or disk-failure"},
 		Damage: &Damage{
 			While: WhilePublished,
 			Apply: func(ctx context.Context, s Env) (time.Duration, error) { return 0, turnReadOnly(ctx, s) },
 		},
 		Undo: awaitRemount,
-	})
-
-	register(Fault{
-		Name:        "power-loss",
-		Section:     RunningPod,
-		Summary:     "The filesystem stops dead, once. Data that was synced stays, and the rest is gone.",
-		Symptom:     Symptom{InPod, "Input/output error"},
-		Provoked:    ByRunningPod,
-		Healing:     WithNewPod,
-		Heals:       healsAtMount,
-		Destructive: true,
-		Once:        true,
-		Needs:       Needs{Filesystem: true},
-		Damage: &Damage{
-			While:   WhilePublished,
-			Instant: true,
-			Apply:   func(_ context.Context, s Env) (time.Duration, error) { return 0, s.Volume.Device.CutPower() },
-		},
-		Undo: restoreDevice,
 	})
 }
 

@@ -88,6 +88,8 @@ const (
 	OneVolume Scope = iota
 	// WholeNode faults are set on a Node.
 	WholeNode
+	// VolumeOrNode faults are set where OneVolume faults are, or on a Node to strike all its volumes.
+	VolumeOrNode
 )
 
 // Provocation is what a user does to give a fault its chance.

@@ -22,7 +22,7 @@ type Firing struct {
 // Env is what a hook that runs in the driver has to work with.
 type Env struct {
 	Firing
-	// Volume is empty in the Damage of a WholeNode fault.
+	// Volume is empty in the Damage of a Node's rule.
 	Volume  Volume
 	Node    Node
 	Cluster Cluster
@@ -118,6 +118,9 @@ type Damage struct {
 	// target is already stored. The rule has fired once Apply has succeeded. It is
 	// called again after the time that it returns, unless that is zero.
 	Apply func(context.Context, Env) (again time.Duration, err error)
+	// ApplyTogether takes the place of Apply where all the volumes that one rule strikes
+	// on a node must be struck at one instant. It cannot count on their locks.
+	ApplyTogether func(context.Context, []Env) error
 	// Slow hooks, whose work grows with what a pod has stored, run in the background
 	// without the volume's lock. Their context ends when the rule does, or when a
 	// call is about to change the volume, and they must then return at once.

@@ -10,6 +10,7 @@ type Volume struct {
 	State  VolumeState
 	Disk   Disk
 	Device Device
+	Power  Power
 	Mounts Mounts
 	Space  Space
 	Files  Files
@@ -69,8 +70,28 @@ type Device interface {
 	// RaiseFilesystemError makes ext4 act as if it had found corruption. It reports
 	// whether this kernel then stopped the filesystem, rather than turn it read-only.
 	RaiseFilesystemError() (stopped bool, err error)
-	// CutPower stops the filesystem and drops all that was not synced.
-	CutPower() error
+	// ShutDown stops the filesystem under its users, and drops the data that was not synced.
+	ShutDown() error
+}
+
+// Power is the volume's power supply. Node.CutPower turns it off.
+type Power interface {
+	// CanCut says why the power cannot be cut now.
+	CanCut() error
+	// Outage says why the volume has not come back from a cut. It is nil if it has.
+	Outage() error
+	// RestorePower brings the volume back, wherever it was mounted.
+	RestorePower(context.Context) error
+}
+
+// PowerCut is what a power cut does to one volume.
+type PowerCut struct {
+	Volume Power
+	// ID makes it safe to repeat: a volume ignores the cut that it had last.
+	ID string
+	// Keep and Seed choose the unflushed sectors that survive, on the disk layer.
+	Keep Keep
+	Seed uint64
 }
 
 // Mounts is the volume's staging path and its targets.
@@ -168,6 +189,10 @@ type Node interface {
 	SetRegistered(bool) error
 	SetServing(bool) error
 	AttachedVolumes() int
+	Volumes() []Volume
+	// CutPower kills the containers that mount any of some volumes, if there is a cluster,
+	// and then stops all the volumes. It needs none of their locks.
+	CutPower([]PowerCut) error
 	// Crash ends the process.
 	Crash()
 }

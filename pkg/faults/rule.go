@@ -77,9 +77,9 @@ func (r Rule) CheckSource(source Source) error {
 	switch {
 	case nodeWide && source != FromNode:
 		return errors.New("it hits every volume on a node, so it is accepted only on a Node")
-	case nodeWide && namesClaims && r.Fault.Call == nil:
+	case r.Fault.Scope != OneVolume && source == FromNode && namesClaims && r.Fault.Call == nil:
 		return errors.New("it hits every volume on the node, so pvc= cannot narrow it")
-	case !nodeWide && source == FromNode:
+	case r.Fault.Scope == OneVolume && source == FromNode:
 		return errors.New("a Node takes only node-wide faults: set it on a claim or a Namespace, with node= if need be")
 	case r.Fault.Destructive && source == FromNamespace && !namesClaims:
 		return errors.New("it destroys data, so on a Namespace it must say pvc=")

@@ -29,7 +29,8 @@ func (r Rule) Start() Progress {
 
 // Random reports whether the seed matters to the rule.
 func (r Rule) Random() bool {
-	return probabilityOption.of(r) < 1 || jitterOption.of(r) > 0
+	_, err := r.Fault.option(keepOption.Name)
+	return probabilityOption.of(r) < 1 || jitterOption.of(r) > 0 || err == nil && keepOption.of(r) == KeepRandom
 }
 
 // Chance gives the rule one chance, and reports whether it fires.

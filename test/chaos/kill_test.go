@@ -136,7 +136,7 @@ func TestKillsLoseAndLeakNothing(t *testing.T) {
 func TestAFaultOfACallOrOfTheNodeOutlivesTheDriver(t *testing.T) {
 	node := workload.StartNode(t)
 	for _, fault := range faults.All() {
-		if fault.Call == nil && fault.Scope == faults.OneVolume || t.Failed() {
+		if fault.Call == nil && fault.Scope != faults.WholeNode || t.Failed() {
 			continue
 		}
 		t.Run(fault.Name, func(t *testing.T) {

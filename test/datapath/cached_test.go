@@ -114,7 +114,7 @@ func TestEachHungReaderOfACachedFileCanBeKilledAlone(t *testing.T) {
 }
 
 func TestTheCacheHidesNoDamageBelowTheLayer(t *testing.T) {
-	for rule, want := range map[string]unix.Errno{"stale-mount": unix.ENOTCONN, "power-loss": unix.EIO} {
+	for rule, want := range map[string]unix.Errno{"stale-mount": unix.ENOTCONN, "filesystem-shutdown": unix.EIO} {
 		withCachedReader(t, func(t *testing.T, r reader) {
 			r.SetRules(rule)
 			if want == unix.EIO && errorOf(os.ReadFile(r.Staging+"/witness")) == nil {

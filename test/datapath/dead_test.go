@@ -4,18 +4,14 @@ package datapath
 
 import (
 	"cmp"
-	"fmt"
 	"os"
 	"strings"
-	"sync"
-	"sync/atomic"
 	"testing"
 
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
 
 	"github.com/faultcsi/faultcsi/internal/storage/kernel"
-	"github.com/faultcsi/faultcsi/internal/testing/testenv"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
@@ -95,56 +91,29 @@ func TestReadOnlyStrikesAFileThatIsOpen(t *testing.T) {
 	})
 }
 
-func TestPowerLossKeepsOnlyWhatWasSynced(t *testing.T) {
+func TestAShutdownKeepsOnlyWhatWasSynced(t *testing.T) {
 	on(t, filesystems, func(t *testing.T, p *pod) {
 		must(t, p.write("log", []byte("synced")))
 		open := p.open("log", os.O_APPEND)
 		must(t, errorOf(open.WriteString(" and not")))
-		p.SetRules("power-loss")
+		p.SetRules("filesystem-shutdown")
 		wantErrno(t, "write", errorOf(open.WriteString("x")), unix.EIO)
-		p.AwaitState("power-loss", faults.AwaitingRemount)
+		p.AwaitState("filesystem-shutdown", faults.AwaitingRemount)
 
 		p.replace() // The rule is still set, and strikes only once.
 		p.wantWorking()
 		// As after a real power cut, ext4 may have kept the length of what was lost.
 		equal(t, "the log", strings.TrimRight(p.read("log"), "\x00"), "synced")
-		equal(t, "firings", p.AwaitState("power-loss", faults.Done).Fired, 1)
-	})
-}
-
-// The shutdown alone lets a few such calls in a hundred report a false success.
-func TestPowerLossUnderManyFsyncsFailsEveryOneThatItLoses(t *testing.T) {
-	on(t, filesystems, func(t *testing.T, p *pod) {
-		for strike := range *strikes {
-			var writers sync.WaitGroup
-			var pages [8]atomic.Int64
-			for i := range pages {
-				f := p.open(fmt.Sprint(i), os.O_TRUNC)
-				writers.Go(func() {
-					for errorOf(f.Write(witness[:pageSize])) == nil && f.Sync() == nil {
-						pages[i].Add(1)
-					}
-				})
-			}
-			testenv.Eventually(t, "the writers are busy", func() bool { return pages[0].Load() > 2 })
-			p.SetRules(fmt.Sprint("power-loss id=", strike))
-			writers.Wait()
-			p.replace()
-			for i := range pages {
-				if !strings.HasPrefix(p.read(fmt.Sprint(i)), strings.Repeat(string(witness[:pageSize]), int(pages[i].Load()))) {
-					t.Fatalf("strike %d lost some of writer %d's %d synced pages", strike, i, pages[i].Load())
-				}
-			}
-		}
+		equal(t, "firings", p.AwaitState("filesystem-shutdown", faults.Done).Fired, 1)
 	})
 }
 
 // XFS can answer OK to the fsync of a directory whatever became of its log.
-func TestPowerLossKeepsARenameWhoseFsyncSucceeds(t *testing.T) {
+func TestAShutdownKeepsARenameWhoseFsyncSucceeds(t *testing.T) {
 	on(t, filesystems, func(t *testing.T, p *pod) {
 		dir := p.openToRead(".")
 		must(t, os.Rename(p.path("witness"), p.path("renamed")))
-		p.SetRules("power-loss")
+		p.SetRules("filesystem-shutdown")
 		acknowledged := dir.Sync() == nil
 		p.replace()
 		if _, err := os.Stat(p.path("renamed")); acknowledged {
@@ -166,29 +135,16 @@ func TestStaleMount(t *testing.T) {
 	})
 }
 
-func TestTornWrite(t *testing.T) {
-	on(t, layers, func(t *testing.T, p *pod) {
-		open := p.open("page", 0)
-		p.SetRules("torn-write path=page skip=1")
-		p.wantWorking()
-		must(t, errorOf(open.WriteAt(make([]byte, 2*pageSize), 0)))
-		wantErrno(t, "write", errorOf(open.WriteAt(witness[:2*pageSize], 0)), unix.EIO)
-		wantErrno(t, "another file", p.write("more", witness), unix.EIO)
-		p.healByReplacement("torn-write")
-		equal(t, "the page", p.read("page") == string(witness[:pageSize])+string(make([]byte, pageSize)), true)
-	})
-}
-
 func TestADeadFilesystemHasNotHealedWhileItIsStaged(t *testing.T) {
 	on(t, []setup{ext4, xfs}, func(t *testing.T, p *pod) {
-		p.SetRules("power-loss; leaked-mount").AwaitState("power-loss", faults.AwaitingRemount)
+		p.SetRules("filesystem-shutdown; leaked-mount").AwaitState("filesystem-shutdown", faults.AwaitingRemount)
 		p.Do(faults.NodeUnpublishVolume, faults.NodeUnstageVolume)
 		wantErrno(t, "the staging path", os.Mkdir(p.Staging+"/new", 0o755), unix.EIO)
 		rule := p.Status().Rules[0]
 		equal(t, "state", rule.State, faults.AwaitingRemount)
 		equal(t, rule.Reason, strings.Contains(rule.Reason, "still staged"), true)
 
-		p.SetRules("power-loss").AwaitState("power-loss", faults.Done)
+		p.SetRules("filesystem-shutdown").AwaitState("filesystem-shutdown", faults.Done)
 		equal(t, "still staged", p.IsMounted(p.Staging), false)
 		p.Do(faults.NodeStageVolume, faults.NodePublishVolume)
 		p.wantWorking()
@@ -219,7 +175,7 @@ func TestReadOnlyNeedsNoWritableSys(t *testing.T) {
 
 func TestReadOnlyDoesNotFireOnAFilesystemThatHasStopped(t *testing.T) {
 	on(t, []setup{ext4}, func(t *testing.T, p *pod) {
-		p.SetRules("power-loss").SetRules("power-loss; read-only")
+		p.SetRules("filesystem-shutdown").SetRules("filesystem-shutdown; read-only")
 		wantErrno(t, "a new file", p.write("new", nil), unix.EIO)
 		rule := p.Status().Rules[1]
 		equal(t, "state", rule.State, faults.Pending)

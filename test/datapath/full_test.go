@@ -135,6 +135,6 @@ func TestFaultsThatCannotApplySayWhy(t *testing.T) {
 		want(p, faults.Pending, layerRules...)
 	})
 	on(t, []setup{block}, func(_ *testing.T, p *pod) {
-		want(p, faults.Refused, append(layerRules, "disk-full", "inodes-full", "read-only", "power-loss", "corrupt-file path=*")...)
+		want(p, faults.Refused, append(layerRules, "disk-full", "inodes-full", "read-only", "filesystem-shutdown", "corrupt-file path=*")...)
 	})
 }

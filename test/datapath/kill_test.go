@@ -129,7 +129,7 @@ func TestARebootUnderEachDamageLosesNothing(t *testing.T) {
 	on(t, []setup{ext4, layeredExt4}, func(t *testing.T, p *pod) {
 		p.wantWorking()
 		free := p.usage()
-		for _, rule := range []string{"disk-full", "inodes-full", "disk-failure", "read-only", "power-loss"} {
+		for _, rule := range []string{"disk-full", "inodes-full", "disk-failure", "read-only", "filesystem-shutdown", "power-loss"} {
 			p.SetRules(rule)
 			p.Driver.Reboot()
 			p.SetRules("none")

@@ -176,9 +176,7 @@ func TestATornWriteCutsThePowerWhateverElseFails(t *testing.T) {
 		writer.Stdout, writer.SysProcAttr = f, &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 1000, Gid: 1000}}
 		equal(t, "the write failed", writer.Run() != nil, true)
 		wantErrno(t, "after the power cut", p.write("more", witness), unix.EIO)
-		p.AwaitState("torn-write", faults.AwaitingRemount)
-		p.replace()
-		p.AwaitState("torn-write", faults.Done)
+		p.awaitPower("torn-write")
 		p.wantWorking()
 	})
 }

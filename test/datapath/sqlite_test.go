@@ -41,8 +41,8 @@ func startDatabase(t *testing.T, path, pragmas string) database {
 	return database{process, bufio.NewScanner(out)}
 }
 
-// strike cuts the power in the middle of a stream of commits, replaces the pod,
-// and returns the last row that was acknowledged.
+// strike cuts the power in the middle of a stream of commits, waits for the volume to
+// come back, and returns the last row that was acknowledged.
 func strike(p *pod, number int, name, pragmas string) (last int) {
 	t := p.t
 	t.Helper()
@@ -61,7 +61,7 @@ func strike(p *pod, number int, name, pragmas string) (last int) {
 		t.Fatalf("sqlite3 ended with %v after %d commits, and not for want of power", err, commits)
 	}
 	must(t, <-cut)
-	p.replace()
+	p.awaitPower("power-loss")
 	return last
 }
 

@@ -90,7 +90,7 @@ func TestHealedStrikesThatAwaitOneRemountAreListedOnce(t *testing.T) {
 	d := drivertest.Start(t)
 	v := d.Volume("v", faults.XFS).Up()
 	for id := range 5 {
-		v.SetRules(fmt.Sprint("power-loss id=", id))
+		v.SetRules(fmt.Sprint("filesystem-shutdown id=", id))
 	}
 	rules := v.SetRules(faults.None).Status().Rules
 	want(t, len(rules) == 1 && rules[0].State == faults.AwaitingRemount, fmt.Sprintf("one rule that awaits a remount, not %+v", rules))

@@ -61,11 +61,11 @@ func TestBadSuperblockIsRealAndLeavesNoTrace(t *testing.T) {
 	})
 }
 
-func TestFsckErrorsAfterAPowerCut(t *testing.T) {
+func TestFsckErrorsAfterAShutdown(t *testing.T) {
 	d := drivertest.Start(t)
 	v := d.Volume("v", faults.Ext4).Up()
 	data := write(t, v) // The root inode's latest copy is now only in the journal.
-	v.SetRules("power-loss").Do(unpublish, unstage).SetRules("fsck-errors").Fails(stage, codes.Internal, "'fsck' found errors")
+	v.SetRules("filesystem-shutdown").Do(unpublish, unstage).SetRules("fsck-errors").Fails(stage, codes.Internal, "'fsck' found errors")
 	wantData(t, v.SetRules(faults.None).Do(stage, publish), data)
 	v.Down()
 }

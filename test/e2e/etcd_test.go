@@ -59,9 +59,7 @@ func TestEtcdCarriesOnWithoutAMemberThatLostPower(t *testing.T) {
 
 	e.inject(victim.claim(), "power-loss")
 	e.put(survivor, "during")
-	e.waitPodLog(victim.pod(), "input/output error")
-	e.heal(victim.claim())
-	e.replacePod(victim.pod())
+	e.waitKilled(victim.pod(), "etcd")
 
 	for member := range etcdMember(3) {
 		e.expectKeys(member, "before", "during")

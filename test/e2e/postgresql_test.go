@@ -75,12 +75,7 @@ func TestPostgreSQLKeepsItsCommitsThroughAFullDiskAndAPowerCut(t *testing.T) {
 	db.must(db.insert(1001, 20000))
 
 	db.inject(postgresWAL, "power-loss")
-	if db.insert(20001, 20001) == nil {
-		t.Error("a commit succeeded with no write-ahead log")
-	}
-	db.waitPodLog(postgresPod, "Input/output error")
-	db.heal(postgresWAL)
-	db.replacePod(postgresPod)
+	db.waitKilled(postgresPod, "postgresql")
 	db.waitPodLog(postgresPod, "automatic recovery in progress")
 	db.awaitService()
 	db.expectRows(20000)

@@ -47,8 +47,8 @@ func TestAReplacedPodGetsAWorkingVolume(t *testing.T) {
 		{"read-only", "ext4", onExt4, syncedWrite},
 		{"disk-failure", "ext4", onExt4, syncedWrite + "; " + directRead},
 		{"disk-failure", "xfs", onXFS, syncedWrite + "; " + directRead},
-		{"power-loss", "ext4", onExt4, syncedWrite},
-		{"power-loss", "xfs", onXFS, syncedWrite},
+		{"filesystem-shutdown", "ext4", onExt4, syncedWrite},
+		{"filesystem-shutdown", "xfs", onXFS, syncedWrite},
 		{"stale-mount", "ext4", onExt4, syncedWrite},
 	} {
 		t.Run(c.fault+" on "+c.kind, func(t *testing.T) {

@@ -86,7 +86,10 @@ func placements(fault *faults.Fault) (cases []testCase) {
 			cases = append(cases, testCase{fault.Name + "/" + where + "/" + kind.String(), kind, []workload.Rule{rule}})
 		}
 		for _, source := range kind.Sources() {
-			add(string(source), workload.RuleFor(fault, source))
+			// From the Node it would strike the neighbour, even where it cannot strike this kind.
+			if rule := workload.RuleFor(fault, source); source != workload.OnNode || fault.Scope != faults.VolumeOrNode || rule.CanFire(kind) {
+				add(string(source), rule)
+			}
 		}
 		if fault.Destructive && !kind.Inline { // A Namespace accepts it only so.
 			add("namespace-with-pvc", workload.RuleFor(fault, workload.OnNamespace, "pvc="+workload.ClaimName))

@@ -256,6 +256,15 @@ func (d *Device) Hold() (*os.File, error) {
 	return held, err
 }
 
+// IsHeld reports whether Hold would have to wait.
+func (d *Device) IsHeld() bool {
+	held, err := os.OpenFile(d.Path(), os.O_RDONLY|os.O_EXCL, 0)
+	if err == nil {
+		held.Close()
+	}
+	return errors.Is(err, unix.EBUSY)
+}
+
 // SetPinned keeps the device attached even when nothing has it open, as a raw
 // block volume needs: a bind mount of its node does not hold it.
 func (d *Device) SetPinned(pinned bool) error {

@@ -27,7 +27,7 @@ func (w *Workload) KillDriver() {
 	w.node.Kill()
 	if underPod && r.symptom.like == aHold {
 		wantSign(absent, "with no driver", w.operate)
-	} else if underPod && r.Fault.Scope == faults.OneVolume {
+	} else if underPod && r.Fault.Scope != faults.WholeNode {
 		wantSign(shown, "with no driver", w.operate)
 	}
 

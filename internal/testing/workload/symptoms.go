@@ -61,6 +61,8 @@ type symptom struct {
 	revealedBy faults.RPC
 	// exits says that the fault ends the driver's process.
 	exits bool
+	// cutsPower says that it ends in a power cut.
+	cutsPower bool
 }
 
 const (
@@ -145,13 +147,14 @@ var symptoms = map[string]symptom{
 		return signOf(o.exited, status.Code(o.err) == codes.Unavailable)
 	}},
 
-	"disk-full":    {sign: breaks(creating, noSpace, (*Workload).hasNoBlocks)},
-	"inodes-full":  {sign: breaks(creating, noSpace, (*Workload).hasNoInodes)},
-	"read-only":    {like: aDeadFilesystem, sign: turnsReadOnly},
-	"power-loss":   {like: aDeadFilesystem, sign: breaks(creating, ioError, (*Workload).isShutDown)},
-	"torn-write":   {options: "path=" + scratch, like: aDeadFilesystem, sign: breaks(overwriting, ioError, (*Workload).isShutDown)},
-	"stale-mount":  {sign: breaks(overwriting, "transport endpoint is not connected", (*Workload).layerIsCut)},
-	"corrupt-file": {options: "path=" + victim, sign: func(w *Workload, o outcome) sign { return shownIf(o.op == creating && w.victimHasChanged()) }},
+	"disk-full":           {sign: breaks(creating, noSpace, (*Workload).hasNoBlocks)},
+	"inodes-full":         {sign: breaks(creating, noSpace, (*Workload).hasNoInodes)},
+	"read-only":           {like: aDeadFilesystem, sign: turnsReadOnly},
+	"power-loss":          {like: aDeadFilesystem, cutsPower: true, sign: losesPower},
+	"torn-write":          {options: "path=" + scratch, like: aDeadFilesystem, cutsPower: true, sign: losesPower},
+	"stale-mount":         {sign: breaks(overwriting, "transport endpoint is not connected", (*Workload).layerIsCut)},
+	"corrupt-file":        {options: "path=" + victim, sign: func(w *Workload, o outcome) sign { return shownIf(o.op == creating && w.victimHasChanged()) }},
+	"filesystem-shutdown": {like: aDeadFilesystem, sign: breaks(creating, ioError, (*Workload).isShutDown)},
 	"disk-failure": {like: aDeadFilesystem, sign: func(w *Workload, o outcome) sign {
 		return signOf(o.op != "" && w.deviceIsGone(), o.says(ioError))
 	}},

@@ -28,6 +28,7 @@ type trialRule struct {
 func (w *Workload) Try(rules ...Rule) {
 	w.t.Helper()
 	w.begin(rules)
+	defer w.remounts.close()
 	for i, r := range w.rules {
 		w.advance()
 		w.wantTrueStatus()
@@ -61,6 +62,7 @@ func (w *Workload) begin(rules []Rule) {
 	for _, rule := range rules {
 		w.rules = append(w.rules, &trialRule{Rule: rule, symptom: symptoms[rule.Fault.Name]})
 	}
+	w.watchRemounts()
 	for i, r := range w.rules {
 		if i > 0 {
 			w.use() // The rule before may be about to be hidden.
@@ -89,7 +91,7 @@ func (w *Workload) awaitDamage() {
 		hasLayer := w.Kind.Has(r.Fault.Needs)
 		w.await(r.String()+" to strike", func() bool {
 			status := w.StatusOf(r.Rule)
-			return status.State != "" && status.State != faults.Armed && (status.Fired > 0 || !alone || !hasLayer)
+			return status.State != "" && status.State != faults.Armed && !r.isOff(status) && (status.Fired > 0 || !alone || !hasLayer)
 		})
 	}
 }
@@ -159,6 +161,7 @@ func (w *Workload) wantHealed() {
 		w.fatalf("the healed volume has the status %+v", status)
 	}
 	w.tell("the status says that all has healed")
+	w.forgetRemounts()
 	for _, r := range w.rules {
 		r.healed = true
 	}

@@ -89,6 +89,7 @@ type Workload struct {
 	// volume was then restored under a rule that loses them.
 	hasFiles, mayBeBlank bool
 	canary               canary
+	remounts             *remountWatch
 	// overwrites counts those of the scratch file, each of which writes other data.
 	overwrites uint64
 	// stuck counts the pod's operations that a stalled disk holds though they were killed.

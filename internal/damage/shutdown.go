@@ -17,27 +17,52 @@ import (
 // kernel has no way to ask whether they have.
 const fsyncDrainTime = 50 * time.Millisecond
 
-// CutPower stops the filesystem, and drops all data that was not synced. If the
+// ShutDown stops the filesystem, and drops all data that was not synced. If the
 // driver dies in here, SetDeviceFailed(false) must follow.
 //
 // The application lives on, so no fsync may report success for what is lost. On
 // both filesystems it can if the journal is simply abandoned.
-func (v *volume) CutPower() error {
-	const shutdown, logFlush, noLogFlush = 0x8004587d, 1, 2
-	err := v.stored.WithRoot(func(root int) error {
-		stop := func(how int) error {
-			return os.NewSyscallError("shutdown", unix.IoctlSetPointerInt(root, shutdown, how))
-		}
+func (v *volume) ShutDown() error {
+	return v.withLiveRoot(func(root int) error {
 		switch {
 		case v.stored.DeviceFailed():
-			return stop(noLogFlush)
+			return abandonJournal(root)
 		case v.stored.State().Filesystem == storage.XFS:
-			return stop(logFlush) // It fails all later work first, and writes no file data.
+			return shutDown(root, logFlush) // It fails all later work first, and writes no file data.
 		}
-		return v.afterLastFsync(root, func() error { return stop(noLogFlush) })
+		return v.afterLastFsync(root, func() error { return abandonJournal(root) })
+	})
+}
+
+// The ways in which ext4 and XFS can shut down.
+const (
+	logFlush   = 1
+	noLogFlush = 2
+)
+
+func shutDown(root, how int) error {
+	const request = 0x8004587d
+	return os.NewSyscallError("shutdown", unix.IoctlSetPointerInt(root, request, how))
+}
+
+// abandonJournal stops the filesystem with no last commit, so that even a rename is lost.
+func abandonJournal(root int) error { return shutDown(root, noLogFlush) }
+
+// withLiveRoot runs stop on the filesystem's root, unless it has stopped already.
+func (v *volume) withLiveRoot(stop func(root int) error) error {
+	err := v.stored.WithRoot(func(root int) error {
+		var stat unix.Stat_t
+		if err := unix.Fstat(root, &stat); err != nil {
+			return os.NewSyscallError("fstat", err)
+		}
+		// Without the volume's lock, the path may just have become the node's own disk.
+		if stat.Dev != v.stored.DeviceNumber() {
+			return errors.New("the volume is no longer mounted")
+		}
+		return stop(root)
 	})
 	if errors.Is(err, unix.EIO) {
-		return nil // It has stopped already.
+		return nil
 	}
 	return err
 }
