@@ -12,7 +12,8 @@ import (
 const (
 	// fewestChecks must fail in a row before the failure counts as lasting.
 	fewestChecks = 3
-	// steadyTime tells a pod that is ready from one that runs for a moment between crashes.
+	// steadyTime tells a pod that is ready from one that runs for a moment between crashes,
+	// or whose end kubelet has yet to report.
 	steadyTime = 2 * time.Second
 )
 
@@ -219,7 +220,7 @@ func (m *monitor) examine(ctx context.Context, then startCounts) (held bool, _ e
 		}
 	}
 	// A slow answer is no failure here, as it is while the fault is in force.
-	if err := m.look(ctx, 3*m.checkLimit()); err != nil || m.check != nil || !m.disturbed {
+	if err := m.look(ctx, 3*m.checkLimit()); err != nil || m.check != nil || m.size == 0 {
 		return false, err
 	}
 	select {
