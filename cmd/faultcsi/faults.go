@@ -9,6 +9,7 @@ import (
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 
 	"github.com/faultcsi/faultcsi/examples"
+	"github.com/faultcsi/faultcsi/internal/cli/terminal"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
@@ -110,7 +111,7 @@ func faultText(f *faults.Fault) string {
 		facts = append(facts, []string{"Warning:", "it destroys data"})
 	}
 	return fmt.Sprintf("%s\n\n%s\n\n%s\nOptions:\n%s\nOptions of every rule:\n%s",
-		f.Usage(), f.Summary, table(facts), cmp.Or(optionsText(f.Options), "  none of its own\n"), optionsText(faults.CommonOptions()))
+		f.Usage(), f.Summary, terminal.Table(facts), cmp.Or(optionsText(f.Options), "  none of its own\n"), optionsText(faults.CommonOptions()))
 }
 
 func optionsText(options []faults.Option) string {
@@ -122,5 +123,5 @@ func optionsText(options []faults.Option) string {
 		}
 		rows = append(rows, []string{"  " + o.Name + "=" + o.Placeholder, help})
 	}
-	return table(rows)
+	return terminal.Table(rows)
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 
+	"github.com/faultcsi/faultcsi/internal/cli/terminal"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 	"github.com/faultcsi/faultcsi/pkg/faulttest"
 )
@@ -97,7 +98,7 @@ func healingText(healing faulttest.Healing, namespace string) string {
 		}
 	}
 	for _, remark := range remarks {
-		fmt.Fprintf(&text, "%s: %s\n", name(remark.Target), oneLine(remark.Text))
+		fmt.Fprintf(&text, "%s: %s\n", name(remark.Target), terminal.OneLine(remark.Text))
 	}
 	return cmp.Or(text.String(), "nothing to heal\n")
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 
+	"github.com/faultcsi/faultcsi/internal/cli/terminal"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 	"github.com/faultcsi/faultcsi/pkg/faulttest"
 )
@@ -103,7 +104,7 @@ func ruleLines(reports []faulttest.Report) string {
 			if rule.Reason != "" {
 				line += ": " + rule.Reason
 			}
-			text.WriteString(oneLine(line) + "\n")
+			text.WriteString(terminal.OneLine(line) + "\n")
 		}
 		for _, pod := range report.Restarted {
 			fmt.Fprintf(&text, "%s: restarted pod/%s\n", report.Target, pod)

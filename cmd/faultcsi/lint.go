@@ -8,6 +8,7 @@ import (
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 
 	"github.com/faultcsi/faultcsi/internal/cli/lint"
+	"github.com/faultcsi/faultcsi/internal/cli/terminal"
 )
 
 func newLintCommand(*genericclioptions.ConfigFlags) *cobra.Command {
@@ -31,7 +32,7 @@ FILE is YAML or JSON, a directory of such files, or - for standard input.`,
 		var text strings.Builder
 		var problems int
 		for _, finding := range findings {
-			text.WriteString(oneLine(finding.String()) + "\n")
+			text.WriteString(terminal.OneLine(finding.String()) + "\n")
 			if finding.Problem != "" {
 				problems++
 			}

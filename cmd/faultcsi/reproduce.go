@@ -3,19 +3,14 @@ package main
 import (
 	"errors"
 	"fmt"
-	"os"
-	"os/signal"
 	"slices"
-	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
-	"k8s.io/client-go/rest"
 
+	"github.com/faultcsi/faultcsi/internal/cli/report"
 	"github.com/faultcsi/faultcsi/internal/cli/reproduce"
-	"github.com/faultcsi/faultcsi/internal/cli/sandbox"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
@@ -35,42 +30,26 @@ A node-wide fault runs by itself, and strikes every faultcsi volume on one node.
 	}
 	all := cmd.Flags().Bool("all", false, "run every fault, and skip those that the cluster cannot show")
 	junit := cmd.Flags().String("junit", "", "write a JUnit report to this `file`")
-	cmd.RunE = func(cmd *cobra.Command, names []string) (err error) {
+	cmd.RunE = func(cmd *cobra.Command, names []string) error {
 		examples, err := chooseExamples(names, *all)
 		if err != nil {
 			return err
 		}
-		config, err := clusterConfig(kube)
+		progress, err := (&resultFlags{junit: *junit, output: new(format)}).begin()
 		if err != nil {
 			return err
 		}
-		config.WarningHandler = rest.NoWarnings{} // they would tear the progress lines
-		cluster, err := sandbox.Connect(config)
+		runner, err := newRunner(cmd.Context(), kube, progress)
 		if err != nil {
 			return err
 		}
-		if err := cluster.Faults.CheckInstalled(cmd.Context()); err != nil {
-			return err
-		}
-		var report *os.File
-		if *junit != "" { // opened first, so that a bad path does not waste a run
-			if report, err = os.Create(*junit); err != nil {
-				return err
-			}
-			defer func() { err = errors.Join(err, report.Close()) }()
-		}
-
-		signal.Ignore(syscall.SIGPIPE) // else "| head" would end the process with its faults still set
-		start := time.Now()
-		// The printer moves the cursor, so it writes past the command's escaping and does its own.
-		printer := reproduce.NewPrinter(os.Stdout, term.IsTerminal(int(os.Stdout.Fd())))
-		results := reproduce.Run(cmd.Context(), cluster, examples, printer)
-		summary, err := reproduce.Summarize(results, *all)
-		fmt.Fprintf(cmd.OutOrStdout(), "%s in %s\n", summary, time.Since(start).Round(100*time.Millisecond))
-		if report != nil {
-			err = errors.Join(err, reproduce.WriteJUnit(report, results, time.Since(start)))
-		}
-		return err
+		runner.Hasty = true
+		run := report.Run{Title: "faultcsi reproduce", Start: time.Now()}
+		run.Trials = reproduce.Run(cmd.Context(), runner, examples)
+		run.Duration = time.Since(run.Start)
+		summary, err := reproduce.Summarize(run.Trials, *all)
+		fmt.Fprintf(cmd.OutOrStdout(), "%s in %s\n", summary, run.Duration.Round(100*time.Millisecond))
+		return errors.Join(err, writeResult(*junit, run, report.WriteJUnit), runner.Close(cmd.Context()))
 	}
 	return cmd
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 
+	"github.com/faultcsi/faultcsi/internal/cli/terminal"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 	"github.com/faultcsi/faultcsi/pkg/faulttest"
 )
@@ -114,7 +115,7 @@ func statusTable(reports []faulttest.Report, withNamespace bool) string {
 			rows[i] = slices.Delete(rows[i], 0, 1)
 		}
 	}
-	return table(rows)
+	return terminal.Table(rows)
 }
 
 // sparedLines names each claim that its Namespace's rules do not reach.
@@ -126,7 +127,7 @@ func sparedLines(reports []faulttest.Report, withNamespace bool) string {
 			name += " in " + report.Target.Namespace
 		}
 		for _, rule := range report.Spared {
-			fmt.Fprintf(&text, "%s is spared the Namespace's %s, by the annotation %s of its %s\n", name, oneLine(rule), faults.RulesKey, report.Source)
+			fmt.Fprintf(&text, "%s is spared the Namespace's %s, by the annotation %s of its %s\n", name, terminal.OneLine(rule), faults.RulesKey, report.Source)
 		}
 	}
 	return text.String()

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/faultcsi/faultcsi/internal/cli/terminal"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 	"github.com/faultcsi/faultcsi/pkg/faulttest"
 )
@@ -105,7 +106,7 @@ func (s session) warnOfPassedOver(ctx context.Context, cmd *cobra.Command, group
 		}
 		workload, _ := s.Workload(ctx, target) // the command itself reports what is wrong
 		for _, note := range workload.PassedOver {
-			cmd.PrintErrf("warning: passed over in %s: %s\n", target, oneLine(note))
+			cmd.PrintErrf("warning: passed over in %s: %s\n", target, terminal.OneLine(note))
 		}
 	}
 }

@@ -10,6 +10,8 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 
+	"github.com/faultcsi/faultcsi/internal/cli/report"
+	"github.com/faultcsi/faultcsi/internal/cli/terminal"
 	"github.com/faultcsi/faultcsi/pkg/faulttest"
 )
 
@@ -98,12 +100,12 @@ func timelineTable(moments []faulttest.Moment) string {
 			continue
 		}
 		call := moment.Call
-		gap, took, result := "+"+brief(moment.Gap), "", call.Result()
+		gap, took, result := "+"+report.Brief(moment.Gap), "", call.Result()
 		if moment.Retry {
 			gap += " retry"
 		}
 		if call.Finished {
-			took = brief(call.Duration)
+			took = report.Brief(call.Duration)
 		}
 		if len(call.Rules) > 0 {
 			result = "[" + strings.Join(call.Rules, "; ") + "] " + result
@@ -118,12 +120,5 @@ func timelineTable(moments []faulttest.Moment) string {
 			rows[i] = rows[i][1:]
 		}
 	}
-	return table(rows)
-}
-
-func brief(d time.Duration) string {
-	if d >= time.Second {
-		return d.Round(100 * time.Millisecond).String()
-	}
-	return fmt.Sprintf("%dms", d.Milliseconds())
+	return terminal.Table(rows)
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 
 	autoscalingv1 "k8s.io/api/autoscaling/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -96,11 +97,17 @@ func (s *Stopped) scaleToZero(ctx context.Context, owner Owner, client scaler) e
 }
 
 func (s *Stopped) createAgain(ctx context.Context, old corev1.Pod) error {
+	if s.abandoned {
+		return nil
+	}
 	client, pod := s.kube.CoreV1().Pods(s.namespace), copyOf(old)
 	err := poll.Until(ctx, "pod/"+pod.Name+" to be created again", func() error {
 		now, err := client.Get(ctx, pod.Name, metav1.GetOptions{})
 		switch {
 		case apierrors.IsNotFound(err):
+			if s.awaitsVolume(ctx, old) {
+				pod.Spec.NodeName = "" // A volume is made only for a pod that goes through the scheduler.
+			}
 			_, err = client.Create(ctx, pod, metav1.CreateOptions{})
 		case err == nil && now.UID == old.UID:
 			return errors.New("the old one is still there")
@@ -112,6 +119,14 @@ func (s *Stopped) createAgain(ctx context.Context, old corev1.Pod) error {
 		return fmt.Errorf("%w\nCreate it yourself from this manifest:\n%s", err, manifest)
 	}
 	return nil
+}
+
+// awaitsVolume reports whether one of a pod's claims has been replaced, or will be with the pod.
+func (s *Stopped) awaitsVolume(ctx context.Context, pod corev1.Pod) bool {
+	return slices.ContainsFunc(Claims(pod), func(name string) bool {
+		claim, err := s.kube.CoreV1().PersistentVolumeClaims(s.namespace).Get(ctx, name, metav1.GetOptions{})
+		return err != nil || claim.Spec.VolumeName == "" || metav1.IsControlledBy(claim, &pod)
+	})
 }
 
 // copyOf returns a pod as it can be created again. It keeps its node.

@@ -66,6 +66,8 @@ type Stopped struct {
 	volumes []string
 	// releases each let some successors come.
 	releases []func(context.Context) error
+	// abandoned is set if bare pods are not to be created again.
+	abandoned bool
 }
 
 // Stop deletes pods of one namespace, and does not wait for them to go. A Deployment
@@ -151,6 +153,9 @@ func (s *Stopped) Reached(ctx context.Context, gap Gap) error {
 	}
 	return nil
 }
+
+// Abandon keeps Resume from creating bare pods again, for a caller that is about to delete their namespace.
+func (s *Stopped) Abandon() { s.abandoned = true }
 
 // Resume lets the successors come, even if ctx has ended. To create a bare pod again it
 // must wait until the old one has gone. A second call does nothing.

@@ -15,8 +15,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/faultcsi/faultcsi/internal/cli/reproduce"
 	"github.com/faultcsi/faultcsi/internal/cli/sandbox"
+	"github.com/faultcsi/faultcsi/internal/cli/scenario"
 	"github.com/faultcsi/faultcsi/internal/poll"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 	"github.com/faultcsi/faultcsi/pkg/faulttest"
@@ -84,7 +84,7 @@ func (s *scene) eventually(what string, check func() error) {
 // shows checks that text contains want, in which "…" stands for anything.
 func (s *scene) shows(text, want string) {
 	s.t.Helper()
-	if !reproduce.Shows(text, want) {
+	if !scenario.Shows(text, want) {
 		s.t.Fatalf("want %q in:\n%s", want, text)
 	}
 }
@@ -135,7 +135,7 @@ func (s *scene) waitRunning(pod string) *corev1.Pod {
 func (s *scene) waitWarning(text string) corev1.Event {
 	s.t.Helper()
 	event, err := s.WaitWarning(s.ctx(), fmt.Sprintf("a warning with %q", text), func(event corev1.Event) bool {
-		return reproduce.Shows(event.Message, text)
+		return scenario.Shows(event.Message, text)
 	})
 	s.must(err)
 	return event
@@ -150,7 +150,7 @@ func (s *scene) waitKubeletLog(node, text string) {
 	s.eventually(fmt.Sprintf("kubelet to log %q", text), func() error {
 		content, err := os.ReadFile(s.node(node).KubeletLog())
 		for _, entry := range logEntryStart.Split(string(content), -1) {
-			if reproduce.Shows(entry, text) {
+			if scenario.Shows(entry, text) {
 				return nil
 			}
 		}

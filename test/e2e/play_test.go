@@ -8,13 +8,15 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/faultcsi/faultcsi/internal/cli/reproduce"
+	"github.com/faultcsi/faultcsi/internal/cli/scenario"
 )
 
 // performance is a scene that plays a file from examples/ step by step, with
 // the code that "faultcsi reproduce" runs.
 type performance struct {
 	*scene
-	player *reproduce.Player
+	example *reproduce.Example
+	stepper *scenario.Stepper
 }
 
 // variation changes an example before it starts.
@@ -25,21 +27,29 @@ func (s *scene) play(fault string, variations ...variation) performance {
 	s.t.Helper()
 	example, err := reproduce.Load(fault)
 	s.must(err)
-	example.Steps = slices.DeleteFunc(example.Steps, func(step reproduce.Step) bool { return step.Verb == "inject" })
+	example.Steps = slices.DeleteFunc(example.Steps, func(step scenario.Step) bool { return step.Verb == scenario.Inject })
 	for _, vary := range variations {
 		vary(s, example)
 	}
-	player := reproduce.NewPlayer(s.Sandbox, example)
-	s.must(player.Start(s.ctx()))
-	return performance{s, player}
+	stepper, err := scenario.Begin(s.t.Context(), s.Sandbox, example.Scenario())
+	s.must(err)
+	return performance{s, example, stepper}
 }
 
 func (p performance) do(script ...string) {
 	p.t.Helper()
-	steps, err := reproduce.ParseSteps(script...)
+	steps, err := p.example.ParseSteps(script...)
 	p.must(err)
 	for _, step := range steps {
-		p.must(p.player.Do(p.t.Context(), step))
+		// The player would see only to the rules that it has set, and tests set their own.
+		switch step.Verb {
+		case scenario.Fired:
+			p.waitFired(p.example.Claim.GetName(), p.example.Fault.Name, 1)
+		case scenario.Heal:
+			p.heal(p.example.Claim.GetName())
+		default:
+			p.must(p.stepper.Do(p.t.Context(), step))
+		}
 	}
 }
 

@@ -8,7 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/faultcsi/faultcsi/internal/cli/reproduce"
+	"github.com/faultcsi/faultcsi/internal/cli/scenario"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 	"github.com/faultcsi/faultcsi/pkg/faulttest"
 )
@@ -20,7 +20,7 @@ func TestAMisspeltFaultIsNamedEverywhere(t *testing.T) {
 	p.do("write-data")
 	p.annotate("stuck-unpublsh")
 	_, err := p.WaitWarning(p.ctx(), "a warning on the claim", func(e corev1.Event) bool {
-		return e.InvolvedObject.Kind == "PersistentVolumeClaim" && reproduce.Shows(e.Message, hint)
+		return e.InvolvedObject.Kind == "PersistentVolumeClaim" && scenario.Shows(e.Message, hint)
 	})
 	p.must(err)
 	p.do(`see pvc/data {.metadata.annotations.faultcsi\.io/status} "error":…stuck-unpublish`)

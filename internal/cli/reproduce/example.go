@@ -14,11 +14,12 @@ import (
 	"k8s.io/apimachinery/pkg/util/yaml"
 
 	"github.com/faultcsi/faultcsi/examples"
+	"github.com/faultcsi/faultcsi/internal/cli/scenario"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
 // StepsKey is the annotation in which an example's claim declares what to do,
-// one step a line. The verbs are in steps.go.
+// one step a line. See steps.go.
 const StepsKey = "reproduce.faultcsi.io/steps"
 
 // Example is a fault's manifest and its steps.
@@ -27,7 +28,7 @@ type Example struct {
 	Objects []*unstructured.Unstructured
 	// Claim is the one of Objects that declares the steps.
 	Claim *unstructured.Unstructured
-	Steps []Step
+	Steps []scenario.Step
 }
 
 // Load reads the example of a fault.
@@ -52,7 +53,7 @@ func Load(name string) (*Example, error) {
 		example.Objects = append(example.Objects, object)
 		if script, ok := object.GetAnnotations()[StepsKey]; ok {
 			example.Claim = object
-			if example.Steps, err = ParseSteps(strings.Split(strings.TrimSpace(script), "\n")...); err != nil {
+			if example.Steps, err = example.ParseSteps(strings.Split(strings.TrimSpace(script), "\n")...); err != nil {
 				return nil, fmt.Errorf("%s: %w", file, err)
 			}
 		}
@@ -65,7 +66,7 @@ func Load(name string) (*Example, error) {
 
 // Rules returns the rules that the example sets, on its claim or on a node.
 func (e *Example) Rules() string {
-	if i := slices.IndexFunc(e.Steps, func(s Step) bool { return s.Verb == "inject-node" }); i >= 0 {
+	if i := slices.IndexFunc(e.Steps, func(s scenario.Step) bool { return s.Verb == scenario.InjectNode }); i >= 0 {
 		return e.Steps[i].Argument
 	}
 	return strings.TrimSpace(e.Claim.GetAnnotations()[faults.RulesKey])
@@ -73,28 +74,17 @@ func (e *Example) Rules() string {
 
 // Object finds an object by a reference such as pod/app or pvc/data.
 func (e *Example) Object(reference string) (*unstructured.Unstructured, error) {
-	kind, name, _ := strings.Cut(reference, "/")
-	if kind == "pvc" {
-		kind = claimKind
-	}
-	for _, object := range e.Objects {
-		if strings.EqualFold(object.GetKind(), kind) && object.GetName() == name {
-			return object, nil
-		}
-	}
-	return nil, fmt.Errorf("the example has no object %q", reference)
+	return scenario.FindObject(e.Objects, reference)
 }
 
-const claimKind = "PersistentVolumeClaim"
-
-func (e *Example) hasStep(verb string) bool {
-	return slices.ContainsFunc(e.Steps, func(s Step) bool { return s.Verb == verb })
-}
-
-// createdLater reports whether a step creates the object, so that the start must not.
-func (e *Example) createdLater(object *unstructured.Unstructured) bool {
-	return slices.ContainsFunc(e.Steps, func(s Step) bool {
-		named, _ := e.Object(s.Argument)
-		return s.Verb == "create" && named == object
-	})
+// Scenario returns the example as the player takes it. The claim has its rules from
+// the start unless a step injects them.
+func (e *Example) Scenario() *scenario.Scenario {
+	objects := slices.Clone(e.Objects)
+	if slices.ContainsFunc(e.Steps, func(s scenario.Step) bool { return s.Verb == scenario.Inject && s.Argument == e.Rules() }) {
+		claim := e.Claim.DeepCopy()
+		unstructured.RemoveNestedField(claim.Object, "metadata", "annotations", faults.RulesKey)
+		objects[slices.Index(objects, e.Claim)] = claim
+	}
+	return &scenario.Scenario{Name: e.Fault.Name, Objects: objects, Steps: e.Steps}
 }

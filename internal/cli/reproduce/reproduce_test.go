@@ -1,18 +1,19 @@
 package reproduce
 
 import (
-	"encoding/xml"
-	"errors"
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
+	"github.com/faultcsi/faultcsi/internal/cli/report"
+	"github.com/faultcsi/faultcsi/internal/cli/scenario"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
 func TestEachFaultHasAnExampleThatShowsAndHealsIt(t *testing.T) {
-	showing := []string{"symptom", "event", "answer", "never", "see", "health", "probe", "usage-above"}
+	shows := func(step scenario.Step) bool {
+		return step.Expect != "" || slices.Contains([]string{"event", "answer", "never", "see", "health", "usage-above"}, step.Verb)
+	}
 	for _, fault := range faults.All() {
 		example, err := Load(fault.Name)
 		if err != nil {
@@ -23,79 +24,54 @@ func TestEachFaultHasAnExampleThatShowsAndHealsIt(t *testing.T) {
 		if err != nil || !slices.ContainsFunc(rules, func(r faults.Rule) bool { return r.Fault == fault }) {
 			t.Errorf("%s: the example's rules are %q: %v", fault.Name, example.Rules(), err)
 		}
-		if !slices.ContainsFunc(showing, example.hasStep) || !example.hasStep("heal") {
+		if !slices.ContainsFunc(example.Steps, shows) || !slices.ContainsFunc(example.Steps, func(s scenario.Step) bool { return s.Verb == scenario.Heal }) {
 			t.Errorf("%s: the example must show the fault and heal it", fault.Name)
 		}
-		for _, step := range example.Steps {
-			if (step.Verb == "symptom" || step.Verb == "probe") && step.Expected+fault.Symptom.Text == "" {
-				t.Errorf("%s: %q has no text to look for", fault.Name, step)
-			}
-			if _, err := example.Object(step.Argument); step.Verb == "create" && err != nil {
-				t.Errorf("%s: %v", fault.Name, err)
-			}
+		text, err := example.Scenario().Marshal()
+		if err == nil {
+			_, err = scenario.Parse(fault.Name, text)
+		}
+		if err != nil {
+			t.Errorf("%s is no valid scenario: %v", fault.Name, err)
 		}
 	}
 }
 
 func TestBadStepsAreRefused(t *testing.T) {
-	for _, script := range []string{"hael", "heal now", "probe", "heal\nexpect x", "probe ls\nexpect"} {
-		if steps, err := ParseSteps(strings.Split(script, "\n")...); err == nil {
+	example, err := Load("disk-full")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, script := range []string{"hael", "heal now", "probe", "heal\nexpect x", "probe ls\nexpect", "use"} {
+		if steps, err := example.ParseSteps(strings.Split(script, "\n")...); err == nil {
 			t.Errorf("%q was read as %q", script, steps)
 		}
 	}
 }
 
-func TestShows(t *testing.T) {
-	for symptom, want := range map[string]bool{"b c": true, "a…d": true, "d…a": false, "c…c": false, "x": false} {
-		if Shows("a b c d", symptom) != want {
-			t.Errorf("Shows(%q) is not %t", symptom, want)
-		}
+func TestOnlyAFaultThatWasShownAndHealedPasses(t *testing.T) {
+	trials := []report.Trial{
+		{Title: "good", Verdict: report.Unharmed},
+		{Title: "silent", Verdict: report.NotFired},
+		{Title: "lost", Verdict: report.Broken, Unavoidable: true},
+		{Title: "untidy", Verdict: report.Unharmed, Error: "it did not <clean up>"},
+		{Title: "cut", Verdict: report.Skipped, Reason: scenario.Interrupted},
+		{Title: "unfit", Verdict: report.Skipped, Reason: "It needs two nodes."},
 	}
-}
-
-var results = []Result{
-	{Fault: "good", Rules: "good", Findings: []string{"desc = <\"a\" & \x00>"}},
-	{Fault: "bad", Rules: "bad", Err: errors.New("it did not <heal>")},
-	{Fault: "unfit", Rules: "unfit", Skipped: &UnsuitableError{Needs: "two nodes"}},
-}
-
-func TestASkipFailsOnlyAFaultThatWasAskedFor(t *testing.T) {
-	for maySkip, want := range map[bool]string{true: "not reproduced: bad", false: "not reproduced: bad, unfit"} {
-		if summary, err := Summarize(results, maySkip); err == nil || err.Error() != want || !strings.HasPrefix(summary, "1 of 3") {
+	for i, trial := range trials {
+		trials[i] = judge(trial)
+	}
+	const failed = "not reproduced: silent, lost, untidy, cut"
+	for maySkip, want := range map[bool]string{true: failed, false: failed + ", unfit"} {
+		if summary, err := Summarize(trials, maySkip); err == nil || err.Error() != want || !strings.HasPrefix(summary, "1 of 6") {
 			t.Errorf("got %q and %v, want %q", summary, err, want)
 		}
 	}
-}
-
-func TestJUnitKeepsMessagesAsText(t *testing.T) {
-	var document strings.Builder
-	if err := WriteJUnit(&document, results, time.Second); err != nil {
-		t.Fatal(err)
+	if got := format(trials[3], "a\nb"); got != "FAIL  a; b  (0s)\n      it did not <clean up>\n\n" {
+		t.Errorf("it prints %q", got)
 	}
-	var suite junitSuite
-	if err := xml.Unmarshal([]byte(document.String()), &suite); err != nil {
-		t.Fatal(err)
-	}
-	if suite.Tests != 3 || suite.Failures != 1 || suite.Skipped != 1 ||
-		!strings.HasPrefix(suite.Cases[0].Output, `desc = <"a" & `) || suite.Cases[1].Failure.Message != "it did not <heal>" {
-		t.Errorf("got %s", document.String())
-	}
-}
-
-func TestProgressIsDrawnOnlyOnATerminalAndErasedAfterwards(t *testing.T) {
-	play := func(terminal bool) string {
-		var out strings.Builder
-		printer := NewPrinter(&out, terminal)
-		printer.Stepped("bad", "start")
-		printer.Stepped("bad", "heal")
-		printer.Finished(results[1])
-		return out.String()
-	}
-	const verdict = "FAIL  bad  (0s)\n      it did not <heal>\n\n"
-	if got := play(false); got != verdict {
-		t.Errorf("a log got %q", got)
-	}
-	if got := play(true); !strings.Contains(got, "heal\n") || strings.Count(got, "\x1b[A") != 2 || !strings.HasSuffix(got, verdict) {
-		t.Errorf("a terminal got %q", got)
+	var junit strings.Builder
+	if err := report.WriteJUnit(&junit, report.Run{Trials: trials}); err != nil || !strings.Contains(junit.String(), `failures="4" errors="0" skipped="1"`) {
+		t.Errorf("got %v and %s", err, &junit)
 	}
 }

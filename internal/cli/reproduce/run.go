@@ -1,130 +1,84 @@
 package reproduce
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
-	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
 
-	"github.com/faultcsi/faultcsi/internal/cli/sandbox"
-	"github.com/faultcsi/faultcsi/pkg/faults"
+	"github.com/faultcsi/faultcsi/internal/cli/report"
+	"github.com/faultcsi/faultcsi/internal/cli/scenario"
+	"github.com/faultcsi/faultcsi/internal/cli/timeline"
 )
 
-const (
-	// sideBySide keeps a small cluster quick enough that kubelet's backoff stays short.
-	sideBySide     = 8
-	cleanupTimeout = 3 * time.Minute
-)
+// sideBySide keeps a small cluster quick enough that kubelet's backoff stays short.
+const sideBySide = 8
 
-// Result is how one example went.
-type Result struct {
-	Fault    string
-	Rules    string
-	Findings []string
-	Duration time.Duration
-	// Skipped is set if the cluster lacks something that the example needs.
-	Skipped *UnsuitableError
-	// Err is set if the fault did not show or heal, or something was left behind.
-	Err error
-}
-
-// Observer follows a run. Its methods are called from several goroutines.
-type Observer interface {
-	Stepped(fault, step string)
-	Finished(Result)
-}
-
-// Run plays the examples side by side, and then each node-wide one by itself.
-// It cleans up even if ctx is cancelled.
-func Run(ctx context.Context, cluster *sandbox.Cluster, examples []*Example, observer Observer) []Result {
-	results := make([]Result, len(examples))
-	var running errgroup.Group
-	running.SetLimit(sideBySide)
+// Run plays the examples side by side, and then each node-wide one by itself. It cleans
+// up even if ctx is cancelled. A trial is recovered if its fault was shown and healed,
+// skipped if the cluster lacks something for it, and else broken.
+func Run(ctx context.Context, runner *scenario.Runner, examples []*Example) []report.Trial {
+	jobs, rules := make([]scenario.Job, len(examples)), map[string]string{}
 	for i, example := range examples {
-		if example.Fault.Scope != faults.WholeNode {
-			running.Go(func() error {
-				results[i] = runOne(ctx, cluster, example, observer)
-				return nil
-			})
-		}
+		jobs[i], rules[example.Fault.Name] = scenario.Job{Scenario: example.Scenario()}, example.Rules()
 	}
-	_ = running.Wait() // Failures are in the results.
-	for i, example := range examples {
-		if example.Fault.Scope == faults.WholeNode {
-			results[i] = runOne(ctx, cluster, example, observer)
-		}
+	runner.Format = func(trial report.Trial) string { return format(judge(trial), rules[trial.Title]) }
+	runner.Progress.Expect(len(jobs))
+	trials := runner.PlayAll(ctx, jobs, sideBySide)
+	for i, trial := range trials {
+		trials[i] = judge(trial)
 	}
-	return results
+	return trials
 }
 
-func runOne(ctx context.Context, cluster *sandbox.Cluster, example *Example, observer Observer) (result Result) {
-	result = Result{Fault: example.Fault.Name, Rules: example.Rules()}
-	if ctx.Err() != nil {
-		result.Err = fmt.Errorf("not started: %w", context.Cause(ctx))
-		return result
+// judge turns a verdict on an application into one on an example.
+func judge(trial report.Trial) report.Trial {
+	switch {
+	case trial.Error == "" && trial.Verdict == report.Skipped && trial.Reason != scenario.Interrupted:
+	case trial.Error == "" && (trial.Verdict == report.Unharmed || trial.Verdict == report.Recovered):
+		trial.Verdict = report.Recovered
+	default:
+		why := strings.TrimSpace(trial.Reason + "\n" + trial.Error)
+		trial.Verdict, trial.Reason, trial.Error, trial.Unavoidable = report.Broken, why+warnings(trial), "", false
 	}
-	defer func(start time.Time) {
-		result.Duration = time.Since(start)
-		observer.Finished(result)
-	}(time.Now())
-
-	observer.Stepped(result.Fault, "start")
-	box, err := cluster.Open(ctx, "faultcsi-"+result.Fault)
-	if box == nil {
-		result.Err = err
-		return result
-	}
-	player := NewPlayer(box, example)
-	if err == nil {
-		err = play(ctx, player, observer)
-	}
-	result.Findings = player.Findings
-
-	cleanupCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
-	defer cancel()
-	switch unsuitable, skipped := errors.AsType[*UnsuitableError](err); {
-	case skipped:
-		result.Skipped = unsuitable
-	case err != nil && ctx.Err() != nil:
-		result.Err = fmt.Errorf("stopped: %w", context.Cause(ctx))
-	case err != nil:
-		result.Err = errors.Join(err, box.Explain(cleanupCtx))
-	}
-	observer.Stepped(result.Fault, "clean up")
-	if err := errors.Join(player.HealNode(cleanupCtx), box.Close(cleanupCtx)); err != nil {
-		result.Err = errors.Join(result.Err, fmt.Errorf("clean up namespace %s: %w", box.Namespace, err))
-	}
-	return result
+	return trial
 }
 
-func play(ctx context.Context, player *Player, observer Observer) error {
-	if err := player.Start(ctx); err != nil {
-		return err
-	}
-	for _, step := range player.example.Steps {
-		observer.Stepped(player.example.Fault.Name, step.Verb)
-		if err := player.Do(ctx, step); err != nil {
-			return err
+// warnings are what Kubernetes said, to go with a failure.
+func warnings(trial report.Trial) string {
+	var text strings.Builder
+	for _, event := range cmp.Or(trial.Timeline, &timeline.Timeline{}).Events {
+		if event.Type == corev1.EventTypeWarning {
+			fmt.Fprintf(&text, "\n%s: %s: %s", event.Object, event.Reason, event.Message)
 		}
 	}
-	return nil
+	return text.String()
 }
 
-// Summarize counts the results. Its error names the faults that were not shown
+// format gives the verdict, with what the steps saw indented below it.
+func format(trial report.Trial, rules string) string {
+	verdict := map[report.Verdict]string{report.Recovered: "ok", report.Skipped: "skip", report.Broken: "FAIL"}[trial.Verdict]
+	var text strings.Builder
+	fmt.Fprintf(&text, "%-5s %s  (%s)\n", verdict, strings.ReplaceAll(rules, "\n", "; "), trial.Duration.Round(100*time.Millisecond))
+	for _, line := range slices.Concat(trial.Notes, trial.Remarks()) {
+		fmt.Fprintf(&text, "      %s\n", strings.ReplaceAll(line, "\n", "\n        "))
+	}
+	return text.String() + "\n"
+}
+
+// Summarize counts what Run returns. Its error names the faults that were not shown
 // and healed, leaving out the skipped ones if maySkip is set.
-func Summarize(results []Result, maySkip bool) (string, error) {
-	var failed, skipped []string
-	for _, result := range results {
-		if result.Err != nil {
-			failed = append(failed, result.Fault)
-		} else if result.Skipped != nil {
-			skipped = append(skipped, result.Fault)
-		}
+func Summarize(trials []report.Trial, maySkip bool) (string, error) {
+	names := map[report.Verdict][]string{}
+	for _, trial := range trials {
+		names[trial.Verdict] = append(names[trial.Verdict], trial.Title)
 	}
-	summary := fmt.Sprintf("%d of %d faults shown and healed", len(results)-len(failed)-len(skipped), len(results))
+	failed, skipped := names[report.Broken], names[report.Skipped]
+	summary := fmt.Sprintf("%d of %d faults shown and healed", len(names[report.Recovered]), len(trials))
 	if len(skipped) > 0 {
 		summary += fmt.Sprintf(", %d skipped,", len(skipped))
 	}

@@ -1,88 +1,68 @@
 package reproduce
 
 import (
-	"context"
+	"cmp"
 	"fmt"
+	"slices"
 	"strings"
+
+	"github.com/faultcsi/faultcsi/internal/cli/scenario"
+	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
-// Step is one line of an example's script.
-type Step struct {
-	Verb     string
-	Argument string
-	// Expected is the text of an "expect" line after this one. It takes the
-	// place of the fault's declared symptom.
-	Expected string
-}
+// An example's annotation is a short form of a scenario's steps. It leaves unsaid what
+// the fault's declaration and the example's one claim say. examples/README.md describes it.
 
-func (s Step) String() string { return strings.TrimSpace(s.Verb + " " + s.Argument) }
+// onClaim are the verbs that act on the example's claim. The others act on the pod in use.
+var onClaim = []string{scenario.Inject, scenario.Expand, scenario.Answer, "never", "see", "usage-above", "usage-below", "delete-claim", "replace-claim"}
 
-type verb struct {
-	do            func(*Player, context.Context, Step) error
-	takesArgument bool
-}
-
-// verbs are documented in examples/README.md.
-var verbs = map[string]verb{
-	"inject":      {do: (*Player).inject},
-	"inject-node": {do: (*Player).injectNode, takesArgument: true},
-	"heal":        {do: (*Player).heal},
-
-	"use":           {do: (*Player).use, takesArgument: true},
-	"create":        {do: (*Player).createNamed, takesArgument: true},
-	"create-pod":    {do: (*Player).createPod},
-	"delete-pod":    {do: (*Player).deletePod},
-	"replace-pod":   {do: (*Player).replacePod},
-	"reattach":      {do: (*Player).reattach},
-	"delete-claim":  {do: (*Player).deleteClaim},
-	"replace-claim": {do: (*Player).replaceClaim},
-	"expand":        {do: (*Player).expand, takesArgument: true},
-	"detached":      {do: (*Player).detached},
-	"deleted":       {do: (*Player).deleted},
-
-	"write-data": {do: (*Player).writeData},
-	"check-data": {do: (*Player).checkData},
-	"run":        {do: (*Player).run, takesArgument: true},
-	"probe":      {do: (*Player).probe, takesArgument: true},
-	"recover":    {do: (*Player).recover, takesArgument: true},
-
-	"symptom":     {do: (*Player).symptom},
-	"event":       {do: (*Player).event, takesArgument: true},
-	"answer":      {do: (*Player).answer, takesArgument: true},
-	"never":       {do: (*Player).never, takesArgument: true},
-	"see":         {do: (*Player).see, takesArgument: true},
-	"health":      {do: (*Player).health, takesArgument: true},
-	"usage-above": {do: (*Player).usageAbove, takesArgument: true},
-	"usage-below": {do: (*Player).usageBelow, takesArgument: true},
-
-	"needs-feature":     {do: (*Player).needsFeature, takesArgument: true},
-	"needs-second-node": {do: (*Player).needsSecondNode},
-}
-
-// ParseSteps reads one step from each line.
-func ParseSteps(lines ...string) ([]Step, error) {
-	var steps []Step
+// ParseSteps reads the lines of an annotation.
+func (e *Example) ParseSteps(lines ...string) (steps []scenario.Step, _ error) {
+	pod, lastVerb := "app", ""
 	for _, line := range lines {
-		name, argument, _ := strings.Cut(strings.TrimSpace(line), " ")
-		if name == "" || strings.HasPrefix(name, "#") {
-			continue
-		}
-		step := Step{Verb: name, Argument: strings.TrimSpace(argument)}
-		verb, known := verbs[name]
+		verb, argument, _ := strings.Cut(strings.TrimSpace(line), " ")
+		argument = strings.TrimSpace(argument)
 		switch {
-		case name == "expect" && step.Argument != "" && len(steps) > 0 && steps[len(steps)-1].Verb == "probe":
-			steps[len(steps)-1].Expected = step.Argument
-		case name == "expect":
-			return nil, fmt.Errorf("step %q: expect takes a text, and follows a probe", step)
-		case !known:
-			return nil, fmt.Errorf("step %q: no such verb", step)
-		case verb.takesArgument && step.Argument == "":
-			return nil, fmt.Errorf("step %q needs an argument", step)
-		case !verb.takesArgument && step.Argument != "":
-			return nil, fmt.Errorf("step %q takes no argument", step)
+		case verb == "" || strings.HasPrefix(verb, "#"):
+			continue
+		case verb == "use" && argument != "":
+			pod = argument
+		case verb == "expect" && argument != "" && lastVerb == "probe":
+			steps[len(steps)-1].Expect = argument
 		default:
-			steps = append(steps, step)
+			for _, step := range e.spellOut(scenario.Step{Verb: verb, Argument: argument}) {
+				if step.Target = "pod/" + pod; slices.Contains(onClaim, step.Verb) {
+					step.Target = "pvc/" + e.Claim.GetName()
+				}
+				if err := step.Validate(); err != nil {
+					return nil, fmt.Errorf("step %q: %w", line, err)
+				}
+				steps = append(steps, step)
+			}
 		}
+		lastVerb = verb
 	}
 	return steps, nil
+}
+
+func (e *Example) spellOut(step scenario.Step) []scenario.Step {
+	symptom := e.Fault.Symptom
+	switch step.Verb {
+	case scenario.Inject:
+		step.Argument = cmp.Or(step.Argument, e.Rules())
+	case scenario.Heal: // If the fault has not fired, the symptom had another cause.
+		return []scenario.Step{{Verb: scenario.Fired}, step}
+	case "run":
+		step.Verb = scenario.Exec
+	case "recover":
+		step.Verb = scenario.Until
+	case "probe":
+		step.Verb, step.Expect = scenario.Until, symptom.Text
+	case "symptom":
+		step.Verb, step.Argument = scenario.Answer, symptom.Text
+		if symptom.Where == faults.PodEvent || symptom.Where == faults.ClaimEvent || symptom.Where == faults.VolumeEvent {
+			step.Verb = scenario.Event
+		}
+	}
+	return []scenario.Step{step}
 }

@@ -108,6 +108,7 @@ func (p *player) replaceClaim(ctx context.Context, step Step) error {
 	if err != nil {
 		return err
 	}
+	delete(claim.Annotations, faults.RulesKey) // They go with the old claim.
 	return p.renew(ctx, claim, nil)
 }
 
@@ -178,7 +179,7 @@ func (p *player) remove(ctx context.Context, claim corev1.PersistentVolumeClaim)
 	if err := p.stop(ctx, []string{claim.Name}); err != nil {
 		return err
 	}
-	if err := awaitGap(ctx, p.stopped, pods.Detached); err != nil {
+	if err := awaitGap(ctx, p.stopped, pods.Unmounted); err != nil {
 		return err
 	}
 	if err := p.claimClient().Delete(ctx, claim.Name, metav1.DeleteOptions{}); err != nil {

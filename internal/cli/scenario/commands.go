@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -23,15 +22,8 @@ func (p *player) shell() Shell {
 
 func (p *player) setup(ctx context.Context, step Step) error {
 	p.installed = true
-	for _, object := range p.job.Objects {
-		if !p.box.Serves(object) {
-			return &UnsuitableError{Needs: "the kind " + object.GetKind() + " (install its CRD and controller)"}
-		}
-	}
-	for _, object := range p.job.Objects {
-		if err := p.box.Create(ctx, object); err != nil {
-			return err
-		}
+	if err := p.createObjects(ctx); err != nil {
+		return err
 	}
 	if p.job.Setup == "" {
 		return nil
@@ -87,10 +79,7 @@ func (p *player) exec(ctx context.Context, step Step) error {
 	if err != nil {
 		return err
 	}
-	output, err := p.box.Exec(ctx, pod.Name, mainContainer(pod), "sh", "-c", "exec 2>&1\n"+step.Argument)
-	if err != nil && output != "" {
-		err = fmt.Errorf("%w: %s", err, lastLines(output))
-	}
+	output, err := p.execIn(ctx, pod, step.Argument)
 	return judgeOutput(step, output, err)
 }
 
@@ -105,7 +94,7 @@ func mainContainer(pod *corev1.Pod) string {
 // judgeOutput goes by what a command printed if the step expects something, and else by its exit status.
 func judgeOutput(step Step, output string, err error) error {
 	switch {
-	case step.Expect == "" && err == nil, step.Expect != "" && strings.Contains(output, step.Expect):
+	case step.Expect == "" && err == nil, step.Expect != "" && Shows(output, step.Expect):
 		return nil
 	case step.Expect != "":
 		err = fmt.Errorf("it did not print %q, but %q", step.Expect, lastLines(output))

@@ -155,6 +155,11 @@ func (s *Scenario) checkPlace(step Step) error {
 		return errors.New("needs a namespace of the scenario's own: give the key setup, or objects")
 	case v.needsRule && !s.has(Inject) && !s.has(InjectNode) && len(s.Objects) == 0:
 		return errors.New("comes before any rule is injected")
+	case step.Verb == "check-data" && !s.has("write-data"):
+		return errors.New("comes before any write-data")
+	case step.Verb == Create && step.Argument != "":
+		_, err := FindObject(s.Objects, step.Argument)
+		return err
 	case step.Verb == Restore && !s.has(Snapshot):
 		return errors.New("comes before any snapshot")
 	case step.Verb == Setup && slices.ContainsFunc(s.Steps, func(earlier Step) bool { return earlier.Verb != Inject && earlier.Verb != Run }):
@@ -187,13 +192,14 @@ func (p *parser) step(node *yaml.Node) (step Step) {
 			}
 		}
 	}
-	if err := step.check(); err != nil {
+	if err := step.Validate(); err != nil {
 		p.fail(node, "%v", err)
 	}
 	return step
 }
 
-func (s Step) check() error {
+// Validate says what is wrong with a step, wherever it stands.
+func (s Step) Validate() error {
 	switch v, known := verbs[s.Verb]; {
 	case !known:
 		return fmt.Errorf("unknown step %.64q: choose from %s", s.Verb, strings.Join(slices.Sorted(maps.Keys(verbs)), ", "))

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/faultcsi/faultcsi/internal/cli/report"
@@ -51,6 +52,10 @@ type player struct {
 	stopped    *pods.Stopped
 	snapshots  map[string]*unstructured.Unstructured // the latest of each claim
 	created    []*unstructured.Unstructured          // every snapshot
+
+	checksum string // of what write-data wrote
+	// oldWarnings came before the pod had written that, and say nothing of what follows.
+	oldWarnings []corev1.Event
 
 	healedAt time.Time
 	outcome  outcome
@@ -209,6 +214,9 @@ func (p *player) conclude(err error, cancelled bool) outcome {
 // undo takes back all that the steps did, other than by creating a namespace.
 func (p *player) undo(ctx context.Context) error {
 	_ = p.awaitSetup(ctx) // It has been killed, if it still ran.
+	if p.job.OwnsNamespace() && p.stopped != nil {
+		p.stopped.Abandon()
+	}
 	errs := []error{p.takeBack(ctx, p.injections), p.resume(ctx)}
 	if p.job.OwnsNamespace() || p.watch == nil {
 		return errors.Join(errs...)

@@ -16,7 +16,11 @@ import (
 
 // This file has the steps that delete pods, and let the next ones come.
 
+// deletePod leaves alone the other pods of a claim if the step's target is a pod.
 func (p *player) deletePod(ctx context.Context, step Step) error {
+	if target, _ := p.target(step); target.Kind == pods.Bare {
+		return p.stopWhere(ctx, func(pod corev1.Pod) bool { return pod.Name == target.Name })
+	}
 	claims, err := p.claims(ctx, step)
 	if err != nil {
 		return err
@@ -35,11 +39,10 @@ func (p *player) reattach(ctx context.Context, step Step) error {
 }
 
 func (p *player) replace(ctx context.Context, step Step, gap pods.Gap) error {
-	claims, err := p.claims(ctx, step)
-	if err != nil {
+	if err := p.deletePod(ctx, step); err != nil {
 		return err
 	}
-	return p.replacePodsOf(ctx, namesOf(claims), gap)
+	return errors.Join(awaitGap(ctx, p.stopped, gap), p.resume(ctx))
 }
 
 func (p *player) started(ctx context.Context, _ Step) error {
@@ -60,6 +63,10 @@ func (p *player) replacePodsOf(ctx context.Context, claims []string, gap pods.Ga
 // stop deletes the pods that have the claims, and holds back their successors until resume.
 // If some are held back already, it does nothing.
 func (p *player) stop(ctx context.Context, claims []string) error {
+	return p.stopWhere(ctx, func(pod corev1.Pod) bool { return usesAny(pod, claims) })
+}
+
+func (p *player) stopWhere(ctx context.Context, picks func(corev1.Pod) bool) error {
 	if p.stopped != nil {
 		return nil
 	}
@@ -67,7 +74,7 @@ func (p *player) stop(ctx context.Context, claims []string) error {
 	if err != nil {
 		return err
 	}
-	list := slices.DeleteFunc(all.Items, func(pod corev1.Pod) bool { return !p.watch.includes(pod) || !usesAny(pod, claims) })
+	list := slices.DeleteFunc(all.Items, func(pod corev1.Pod) bool { return !p.watch.includes(pod) || !picks(pod) })
 	for _, pod := range list {
 		if !p.job.OwnsNamespace() && slices.ContainsFunc(pod.Spec.Volumes, func(volume corev1.Volume) bool { return volume.Ephemeral != nil }) {
 			return &UnsuitableError{Needs: fmt.Sprintf("a new pod, but pod/%s would take the data of its ephemeral claim with it", pod.Name)}

@@ -36,6 +36,10 @@ type Runner struct {
 	Kubeconfig *clientcmdapi.Config
 	// Replay is the command that plays a scenario again, but for the file's name.
 	Replay []string
+	// Format, unless nil, gives the text that is shown for a finished trial.
+	Format func(report.Trial) string
+	// Hasty keeps Close from waiting the few seconds that Kubernetes takes to remove an empty namespace.
+	Hasty bool
 
 	mu      sync.Mutex
 	scratch string              // a directory, made when first needed
@@ -65,14 +69,18 @@ func (r *Runner) Unplayed(job Job) report.Trial {
 func (r *Runner) Play(ctx context.Context, job Job) report.Trial {
 	trial := r.Unplayed(job)
 	if ctx.Err() != nil {
-		trial.Verdict, trial.Reason = report.Skipped, interrupted
+		trial.Verdict, trial.Reason = report.Skipped, Interrupted
 		return trial
 	}
 	trial.Start = time.Now()
 	p := &player{runner: r, job: job, name: trial.Name()}
 	p.play(ctx, &trial)
 	trial.Duration = time.Since(trial.Start)
-	r.Progress.Finish(p.name, trial.String())
+	format := r.Format
+	if format == nil {
+		format = report.Trial.String
+	}
+	r.Progress.Finish(p.name, format(trial))
 	return trial
 }
 
@@ -86,7 +94,7 @@ func (r *Runner) PlayAll(ctx context.Context, jobs []Job, sideBySide int) []repo
 		if alone(job) {
 			continue
 		}
-		if i > 0 {
+		if i > 0 && job.Setup != "" {
 			select {
 			case <-time.After(stagger):
 			case <-ctx.Done():
@@ -119,6 +127,9 @@ func (r *Runner) Close(ctx context.Context) error {
 			r.Progress.Println(fmt.Sprintf("Replacing the pod of pvc/%s, to take away the layer that it was given.", claim))
 			errs = append(errs, r.restart(ctx, namespace, claim))
 		}
+	}
+	if r.Hasty {
+		return errors.Join(errs...)
 	}
 	for _, namespace := range r.opened {
 		errs = append(errs, poll.Until(ctx, "namespace "+namespace+" to go", func() error {

@@ -103,21 +103,25 @@ func (p *player) claim(ctx context.Context, step Step) (corev1.PersistentVolumeC
 	return claims[0], nil
 }
 
-// pod waits for a running pod that has one of the step's claims.
+// pod waits for the step's pod to run, or else for one that has one of the step's claims.
 func (p *player) pod(ctx context.Context, step Step) (*corev1.Pod, error) {
 	target, err := p.target(step)
 	if err != nil {
 		return nil, err
 	}
-	claims, err := p.claims(ctx, step)
-	if err != nil {
-		return nil, err
+	what, picks := target.String()+" to run", func(pod corev1.Pod) bool { return pod.Name == target.Name }
+	if target.Kind != pods.Bare {
+		claims, err := p.claims(ctx, step)
+		if err != nil {
+			return nil, err
+		}
+		what, picks = "a running pod that has pvc/"+claims[0].Name, func(pod corev1.Pod) bool { return usesAny(pod, namesOf(claims)) }
 	}
 	var found *corev1.Pod
-	err = p.awaitPods(ctx, "a running pod that has pvc/"+claims[0].Name, func(set podSet) bool {
+	err = p.awaitPods(ctx, what, func(set podSet) bool {
 		return slices.ContainsFunc(set, func(pod *corev1.Pod) bool {
 			found = pod
-			return pods.Running(*pod) && usesAny(*pod, namesOf(claims)) && (target.Kind != pods.Bare || target.Name == pod.Name)
+			return pods.Running(*pod) && picks(*pod)
 		})
 	})
 	return found, err

@@ -29,6 +29,11 @@ const (
 	Expand     = "expand"
 	Snapshot   = "snapshot"
 	Restore    = "restore"
+	Create     = "create"
+	Exec       = "exec"
+	Until      = "until"
+	Event      = "event"
+	Answer     = "answer"
 )
 
 // presence says whether a verb takes an argument.
@@ -66,8 +71,8 @@ var verbs = map[string]verb{
 	Fired:      {do: (*player).fired, needsRule: true},
 	Heal:       {do: (*player).heal, needsRule: true},
 
-	Run:    {do: (*player).run, argument: required, prints: true},
-	"exec": {do: (*player).exec, argument: required, prints: true},
+	Run:  {do: (*player).run, argument: required, prints: true},
+	Exec: {do: (*player).exec, argument: required, prints: true},
 
 	DeletePod:    {do: (*player).deletePod},
 	"create-pod": {do: (*player).createPod},
@@ -80,6 +85,24 @@ var verbs = map[string]verb{
 	Restore:         {do: (*player).restore, ownNamespace: true},
 	"delete-claim":  {do: (*player).deleteClaim, ownNamespace: true},
 	"replace-claim": {do: (*player).replaceClaim, ownNamespace: true},
+
+	Create:       {do: (*player).create, argument: required, ownNamespace: true},
+	Until:        {do: (*player).until, argument: required, prints: true},
+	"write-data": {do: (*player).writeData, ownNamespace: true},
+	"check-data": {do: (*player).checkData, ownNamespace: true},
+
+	Event:         {do: (*player).event, argument: required},
+	Answer:        {do: (*player).answer, argument: required},
+	"never":       {do: (*player).never, argument: required, parse: checkRPC},
+	"see":         {do: (*player).see, argument: required, parse: checkSighting},
+	"health":      {do: (*player).health, argument: required},
+	"usage-above": {do: (*player).usageAbove, argument: required, parse: checkPercent},
+	"usage-below": {do: (*player).usageBelow, argument: required, parse: checkPercent},
+	"detached":    {do: (*player).detached},
+	"deleted":     {do: (*player).deleted, ownNamespace: true},
+
+	"needs-feature":     {do: (*player).needsFeature, argument: required},
+	"needs-second-node": {do: (*player).needsSecondNode},
 }
 
 func checkRules(source faults.Source) func(string) error {

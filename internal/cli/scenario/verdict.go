@@ -8,7 +8,8 @@ import (
 	"github.com/faultcsi/faultcsi/internal/cli/report"
 )
 
-const interrupted = "The run was interrupted."
+// Interrupted is the reason of a trial that was cut off, or never began.
+const Interrupted = "The run was interrupted."
 
 // outcome is all that a verdict depends on.
 type outcome struct {
@@ -47,7 +48,7 @@ func (o outcome) judge(trial *report.Trial) {
 	say := func(format string, args ...any) { reasons = append(reasons, fmt.Sprintf(format, args...)) }
 	switch {
 	case o.interrupted:
-		trial.Verdict, trial.Reason = report.Skipped, interrupted
+		trial.Verdict, trial.Reason = report.Skipped, Interrupted
 		return
 	case o.unsuitable != nil:
 		trial.Verdict = report.Skipped

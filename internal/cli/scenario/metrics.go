@@ -1,4 +1,4 @@
-package reproduce
+package scenario
 
 import (
 	"bytes"
@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 
 	dto "github.com/prometheus/client_model/go"
 	"github.com/prometheus/common/expfmt"
@@ -17,22 +18,39 @@ import (
 
 // This file has the steps that read kubelet's metrics.
 
-func (p *Player) usageAbove(ctx context.Context, step Step) error {
+func (p *player) usageAbove(ctx context.Context, step Step) error {
 	return p.usage(ctx, step, func(used, limit float64) bool { return used > limit })
 }
 
-func (p *Player) usageBelow(ctx context.Context, step Step) error {
+func (p *player) usageBelow(ctx context.Context, step Step) error {
 	return p.usage(ctx, step, func(used, limit float64) bool { return used < limit })
 }
 
-func (p *Player) usage(ctx context.Context, step Step, reached func(used, limit float64) bool) error {
-	limit, err := strconv.ParseFloat(step.Argument, 64)
+func parsePercent(text string) (float64, error) {
+	if percent, err := strconv.ParseFloat(strings.TrimSuffix(text, "%"), 64); err == nil && percent >= 0 && percent <= 100 {
+		return percent, nil
+	}
+	return 0, fmt.Errorf("%.64q is not a percentage", text)
+}
+
+func checkPercent(text string) error {
+	_, err := parsePercent(text)
+	return err
+}
+
+func (p *player) usage(ctx context.Context, step Step, reached func(used, limit float64) bool) error {
+	limit, limitErr := parsePercent(step.Argument)
+	named, claimErr := p.claim(ctx, step)
+	if err := errors.Join(limitErr, claimErr); err != nil {
+		return err
+	}
+	pod, err := p.pod(ctx, step)
 	if err != nil {
 		return err
 	}
-	claim := labels.Set{"namespace": p.box.Namespace, "persistentvolumeclaim": p.example.Claim.GetName()}
+	claim := labels.Set{"namespace": p.box.Namespace, "persistentvolumeclaim": named.Name}
 	return poll.Until(ctx, "kubelet's volume metrics to show "+step.String(), func() error {
-		metrics, err := p.kubeletMetrics(ctx)
+		metrics, err := p.kubeletMetrics(ctx, pod.Spec.NodeName)
 		if err != nil {
 			return err
 		}
@@ -45,13 +63,17 @@ func (p *Player) usage(ctx context.Context, step Step, reached func(used, limit 
 		if !reached(percent, limit) {
 			return fmt.Errorf("they show %.0f%%", percent)
 		}
-		p.found("kubelet_volume_stats_used_bytes is %.0f, or %.0f%% of the volume", used, percent)
+		p.note("kubelet_volume_stats_used_bytes is %.0f, or %.0f%% of the volume", used, percent)
 		return nil
 	})
 }
 
-func (p *Player) needsFeature(ctx context.Context, step Step) error {
-	metrics, err := p.kubeletMetrics(ctx)
+func (p *player) needsFeature(ctx context.Context, step Step) error {
+	pod, err := p.pod(ctx, step)
+	if err != nil {
+		return err
+	}
+	metrics, err := p.kubeletMetrics(ctx, pod.Spec.NodeName)
 	if err != nil {
 		return err
 	}
@@ -64,11 +86,8 @@ func (p *Player) needsFeature(ctx context.Context, step Step) error {
 // metrics are a kubelet's, by name.
 type metrics map[string]*dto.MetricFamily
 
-func (p *Player) kubeletMetrics(ctx context.Context) (metrics, error) {
-	if err := p.running(ctx); err != nil {
-		return nil, err
-	}
-	text, err := p.box.Kube.CoreV1().RESTClient().Get().Resource("nodes").Name(p.node).SubResource("proxy").Suffix("metrics").DoRaw(ctx)
+func (p *player) kubeletMetrics(ctx context.Context, node string) (metrics, error) {
+	text, err := p.box.Kube.CoreV1().RESTClient().Get().Resource("nodes").Name(node).SubResource("proxy").Suffix("metrics").DoRaw(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -1,4 +1,4 @@
-package reproduce
+package scenario
 
 import (
 	"errors"
@@ -9,7 +9,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes/fake"
 
-	"github.com/faultcsi/faultcsi/internal/cli/sandbox"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
@@ -20,10 +19,17 @@ func TestATaintedNodeIsNoSecondNode(t *testing.T) {
 			&corev1.Node{ObjectMeta: other, Spec: corev1.NodeSpec{Taints: []corev1.Taint{{Key: "role", Effect: effect}}}},
 			&storagev1.CSINode{ObjectMeta: other, Spec: storagev1.CSINodeSpec{Drivers: []storagev1.CSINodeDriver{{Name: faults.DriverName}}}},
 		)
-		player := &Player{box: &sandbox.Sandbox{Cluster: &sandbox.Cluster{Kube: api}}, node: "worker"}
-		err := player.needsSecondNode(t.Context(), Step{})
+		err := checkSecondNode(t.Context(), api, "worker")
 		if _, got := errors.AsType[*UnsuitableError](err); got != unsuitable {
 			t.Errorf("with %s: got %v", effect, err)
+		}
+	}
+}
+
+func TestShows(t *testing.T) {
+	for symptom, want := range map[string]bool{"b c": true, "a…d": true, "d…a": false, "c…c": false, "x": false} {
+		if Shows("a b c d", symptom) != want {
+			t.Errorf("Shows(%q) is not %t", symptom, want)
 		}
 	}
 }
