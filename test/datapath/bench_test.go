@@ -147,7 +147,11 @@ func jobs(b *testing.B) []job {
 
 func benchVolume(b *testing.B, driver *drivertest.Driver, s setup) *drivertest.Volume {
 	b.Helper()
-	v := s.volume(driver, s.String())
+	return upWithData(b, s.volume(driver, s.String()))
+}
+
+func upWithData(b *testing.B, v *drivertest.Volume) *drivertest.Volume {
+	b.Helper()
 	v.Size = benchVolumeSize
 	b.Cleanup(v.Up().Down)
 	output(b, inDirectory(v.Target, makeData))
