@@ -20,17 +20,28 @@ import (
 
 type inode struct{ device, number uint64 }
 
-// owner recognises loop devices by the device and inode of the backing file.
+// files tell which loop devices are backed by them: by device and inode, or by the tag
+// that a device has when a disk layer stands between it and the file.
+type files struct {
+	inodes map[inode]bool
+	tags   map[string]bool
+}
+
+func (f files) back(info *unix.LoopInfo64) bool {
+	return f.inodes[inode{info.Device, info.Inode}] || f.tags[unix.ByteSliceToString(info.File_name[:])]
+}
+
+// owner recognises the loop devices of some files.
 type owner struct {
-	files map[inode]bool
+	files files
 	// devices are those of its loop devices that have been seen. A raw block volume has two, and kubelet stacks a third on them.
 	devices map[uint64]bool
 }
 
 // detachUnder detaches the loop devices that are backed by a file under dir, and those stacked on them.
 func detachUnder(ctx context.Context, dir string) error {
-	files, err := inodesUnder(dir)
-	if err != nil || len(files) == 0 {
+	files, err := filesUnder(dir)
+	if err != nil || len(files.inodes) == 0 {
 		return err
 	}
 	for {
@@ -71,7 +82,7 @@ func (o owner) detach(path string) (owned bool, err error) {
 	if err != nil {
 		return false, ignoreDetached(err)
 	}
-	if !o.files[inode{info.Device, info.Inode}] && !o.devices[info.Rdevice] {
+	if !o.files.back(info) && !o.devices[info.Rdevice] {
 		return false, nil
 	}
 	var stat unix.Stat_t
@@ -94,8 +105,8 @@ func ignoreDetached(err error) error {
 	return err
 }
 
-func inodesUnder(dir string) (map[inode]bool, error) {
-	files := map[inode]bool{}
+func filesUnder(dir string) (files, error) {
+	found := files{map[inode]bool{}, map[string]bool{}}
 	err := filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
 		if err != nil || !entry.Type().IsRegular() {
 			return err
@@ -104,11 +115,13 @@ func inodesUnder(dir string) (map[inode]bool, error) {
 		if err := syscall.Lstat(path, &stat); err != nil {
 			return fmt.Errorf("stat %s: %w", path, err)
 		}
-		files[inode{stat.Dev, stat.Ino}] = true
-		return nil
+		found.inodes[inode{stat.Dev, stat.Ino}] = true
+		tag, err := loop.LayeredTag(path)
+		found.tags[tag] = true
+		return err
 	})
-	if errors.Is(err, fs.ErrNotExist) && len(files) == 0 {
-		return files, nil
+	if errors.Is(err, fs.ErrNotExist) && len(found.inodes) == 0 {
+		return found, nil
 	}
-	return files, err
+	return found, err
 }
