@@ -11,11 +11,10 @@ import (
 )
 
 // On returns what faults can do to a volume: every role but Layer. Call it once
-// for each volume and keep the result, which owns what faults hold open. Only
-// in a cluster does a power cut kill anything.
-func On(stored *storage.Volume, inCluster bool) faults.Volume {
+// for each volume and keep the result, which owns what faults hold open.
+func On(stored *storage.Volume, supply Supply) faults.Volume {
 	v := newVolume(stored)
-	v.power.inCluster = inCluster
+	v.power.Supply = supply
 	return faults.Volume{State: v, Disk: v, Device: v, Power: v, Mounts: v, Space: v, Files: v, Blocks: v}
 }
 
@@ -29,7 +28,7 @@ type volume struct {
 	// limit resizes the devices. Tests replace it with what other kernels do.
 	limit func(bytes int64) error
 	holds holds
-	power supply
+	power power
 }
 
 func (v *volume) Shape() faults.Shape {

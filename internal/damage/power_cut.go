@@ -2,7 +2,6 @@ package damage
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -10,7 +9,6 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -22,21 +20,31 @@ import (
 )
 
 // A power cut has two halves. CutPower kills and stops, and needs no volume's lock, so
-// that many volumes can die at one instant. RestorePower brings one volume back, under
-// its lock. Each step is stored as the volume's storage.Outage, and is safe to repeat.
+// that many volumes can die at one instant. RestorePower, in power_return.go, brings one
+// volume back under its lock. Each step is safe to repeat, and is stored as the volume's
+// storage.Outage.
 
-// closingTime is how long RestorePower waits for processes that nothing has killed.
-const closingTime = 200 * time.Millisecond
+var errOff = errors.New("the volume has not come back from a power cut yet")
 
-var (
-	errOff       = errors.New("the volume has not come back from a power cut yet")
-	errStillOpen = errors.New("the power is off: the volume comes back once no process has it open")
-)
+// Supply is what a power cut needs of the node.
+type Supply struct {
+	// InCluster says that a volume's users are containers, which kubelet restarts.
+	// Otherwise nothing is killed.
+	InCluster bool
+	Disks     Disks
+}
 
-// supply is a volume's part in power cuts.
-type supply struct {
-	// inCluster says that the volume's users are containers, which kubelet restarts.
-	inCluster bool
+// Disks are the node's disk layers, by their mount points. One that was lost ignores every order.
+type Disks interface {
+	CutPower(mountPoint string, keep faults.Keep, seed uint64) error
+	PowerOn(mountPoint string, ruled bool) error
+	LastLoss(mountPoint string) (_ faults.Loss, known bool)
+	Lost(mountPoint string) bool
+}
+
+// power is a volume's part in power cuts.
+type power struct {
+	Supply
 	// mu is held through each half of a cut. It is taken after the volume's lock.
 	mu sync.Mutex
 	// failure is why the last attempt did not bring the volume back.
@@ -56,14 +64,26 @@ func (v *volume) Outage() error {
 	return *cmp.Or(v.power.failure.Load(), &errOff)
 }
 
+func (v *volume) WasCut() bool { return v.outage().ID != "" }
+
+func (v *volume) Loss() (_ faults.Loss, onDiskLayer bool) {
+	if !v.stored.HasDiskLayer() {
+		return faults.Loss{}, false
+	}
+	return v.power.Disks.LastLoss(v.stored.DiskLayerPath())
+}
+
 func (v *volume) CanCut() error {
 	switch {
 	case v.Outage() != nil:
 		return errOff
 	case !v.Staged():
 		return errors.New("the volume is not staged")
-	case v.stored.State().Block:
-		return errors.New("a raw block volume has no mounted filesystem")
+	case v.stored.HasDiskLayer() && v.power.Disks.Lost(v.stored.DiskLayerPath()):
+		return errors.New("the volume's disk layer was lost: replace the pod")
+	case v.stored.State().Block && !v.stored.HasDiskLayer():
+		return errors.New("a raw block volume needs the disk layer for this: delete the pod and let the volume detach, " +
+			"or use the StorageClass " + faults.OfDisk.Class())
 	}
 	if _, err := os.Stat(mountpoint.FUSEDevice); err != nil {
 		return fmt.Errorf("a power cut needs the kernel module fuse: %w", err)
@@ -126,7 +146,7 @@ func (v *volume) identity() (id processes.Volume) {
 		id.Filesystems = v.stored.Filesystems()
 	}
 	for _, target := range v.Targets() {
-		if match := podOfTarget.FindStringSubmatch(target); match != nil && v.power.inCluster {
+		if match := podOfTarget.FindStringSubmatch(target); match != nil && v.power.InCluster {
 			id.Pods = append(id.Pods, match[1]+match[2])
 		}
 		if stat := (unix.Stat_t{}); block && unix.Stat(target, &stat) == nil {
@@ -136,12 +156,19 @@ func (v *volume) identity() (id processes.Volume) {
 	return id
 }
 
-// stop makes the filesystem forget all that was not synced.
+// stop makes the volume forget all that was not synced. A disk layer goes first: once
+// that fails every flush, no fsync can succeed, whatever the filesystem makes of its end.
 func (v *volume) stop() error {
+	onDiskLayer := v.stored.HasDiskLayer()
+	if outage := v.outage(); onDiskLayer {
+		if err := v.power.Disks.CutPower(v.stored.DiskLayerPath(), faults.Keep(outage.Keep), outage.Seed); err != nil {
+			return err
+		}
+	}
 	switch {
-	case !v.Staged():
+	case !v.Staged() || v.stored.State().Block:
 		return nil
-	case !v.power.inCluster && v.mayBeSyncing():
+	case !v.power.InCluster && !onDiskLayer && v.mayBeSyncing():
 		return v.ShutDown()
 	}
 	return v.withLiveRoot(abandonJournal)
@@ -156,80 +183,4 @@ func (v *volume) mayBeSyncing() bool {
 	}
 	wasWritten := v.stored.WatchWrites()
 	return poll.Within(fsyncDrainTime, wasWritten) || !writers.Rest(closingTime) || wasWritten()
-}
-
-func (v *volume) RestorePower(ctx context.Context) error {
-	v.power.mu.Lock()
-	defer v.power.mu.Unlock()
-	for v.outage().Phase != storage.Powered {
-		if err := v.advance(ctx); err != nil {
-			v.power.failure.Store(&err)
-			return err
-		}
-	}
-	v.power.failure.Store(nil)
-	return nil
-}
-
-// advance takes an outage to its next phase.
-func (v *volume) advance(ctx context.Context) error {
-	// Faults that held the old mounts make their damage again on the new ones.
-	for _, target := range v.Targets() {
-		v.holds.release(target, everyone)
-	}
-	mounted := v.stored.State().Staging != "" && (v.Staged() || len(v.Targets()) > 0)
-	switch phase := v.outage().Phase; {
-	case phase == storage.Cutting:
-		return killAndStop(v)
-	case phase == storage.Off:
-		if mounted {
-			if err := v.unmountEverywhere(); err != nil {
-				return err
-			}
-		}
-		if err := v.SetDeviceFailed(false); err != nil {
-			return err
-		}
-		return v.enter(storage.Returning)
-	case mounted:
-		// With no pod to wait for it, the next publish can try again, and tell kubelet what is wrong.
-		if err := v.stored.Unblock(ctx); err != nil && len(v.Targets()) > 0 {
-			return err
-		}
-	}
-	return v.stored.EditOutage(func(o *storage.Outage) { *o = storage.Outage{ID: o.ID} })
-}
-
-// unmountEverywhere succeeds once the kernel has let go of the stopped filesystem.
-func (v *volume) unmountEverywhere() error {
-	patience := poll.Briefly
-	if !v.power.inCluster {
-		patience = closingTime
-		if !poll.Within(patience, v.isClosed) {
-			return errStillOpen
-		}
-	}
-	if err := v.stored.BlockTargets(); err != nil {
-		return err
-	}
-	// A container may have started since the cut, or have been starting at it. One that
-	// is on a layer can be recognised only while that is mounted.
-	if _, err := processes.KillContainers(v.identity()); err != nil {
-		return err
-	}
-	if err := v.stored.BlockStaging(); err != nil {
-		return err
-	}
-	if !poll.Within(patience, func() bool { return !v.stored.DeviceIsHeld() }) {
-		return errStillOpen
-	}
-	return nil
-}
-
-// isClosed leaves out the files of a layer's own process, which ends with the outage.
-func (v *volume) isClosed() bool {
-	id := v.identity()
-	id.Filesystems = id.Filesystems[max(len(id.Filesystems)-1, 0):]
-	holders, err := processes.Holding(id)
-	return err == nil && len(holders) == 0
 }

@@ -37,7 +37,11 @@ func (v *volumeRules) chooseLayers() {
 	defer v.mu.Unlock()
 	for _, kind := range faults.LayerKinds() {
 		v.volume.UseLayer(kind, *v.alwaysLayer(kind) || slices.ContainsFunc(v.Rules, func(r *rule) bool {
-			return r.parsed.Fault.Needs.Layer() == kind && r.phase(f, now).live()
+			needs := r.parsed.Fault.Needs
+			if v.shape != nil {
+				needs = needs.For(*v.shape)
+			}
+			return needs.Layer() == kind && r.phase(f, now).live()
 		}))
 	}
 }
@@ -54,8 +58,9 @@ func (v *volumeRules) tellLayer(ctx context.Context, kind faults.LayerKind) erro
 	v.telling.Lock()
 	defer v.telling.Unlock()
 	next := layerRules{layer: v.volume.Layer(kind)}
-	// With no pod, all I/O is the driver's own, such as that of a mount.
-	if next.layer != nil && (kind == faults.OfFiles || len(v.volume.Facts().Targets) > 0) {
+	// With no pod, all I/O is the driver's own, such as that of a mount. In a power cut,
+	// a file layer must let go of what it holds. A disk layer does so by itself.
+	if next.layer != nil && (kind == faults.OfFiles && v.roles().Power.Outage() == nil || kind == faults.OfDisk && len(v.volume.Facts().Targets) > 0) {
 		next.rules, next.changes = v.rulesFor(kind)
 	}
 	// A new driver must find the keys under which the layer counts, and the records.

@@ -151,6 +151,9 @@ func (s *ruleSet) undo(ctx context.Context, r *rule, rec *record) error {
 		if r.parsed.Fault.Damage != nil && rec.Target == "" && !rec.Applied {
 			r.retract()
 		}
+		if fault := r.parsed.Fault; fault.File != nil || fault.Damage != nil && fault.Damage.Instant {
+			r.Outcome = rec.Remark
+		}
 		// Two rules can share one state of the kernel, such as a failed device, so
 		// what was undone for one is made again for the rest.
 		s.remakeDamageLocked()

@@ -25,6 +25,8 @@ type rule struct {
 	// Records and Deferred are the leftovers: what healing has to undo, and to catch up on.
 	Records  []*record      `json:"marks,omitempty"`
 	Deferred []deferredCall `json:"debts,omitempty"`
+	// Outcome is the remark of the last damage that was over at once.
+	Outcome string `json:"outcome,omitempty"`
 	// LayerKey names the rule to the layer that it runs in.
 	LayerKey string `json:"layerKey,omitempty"`
 

@@ -96,6 +96,9 @@ func (r *rule) describe(f facts, now time.Time, layerErr error) faults.RuleStatu
 	if own := r.record(""); state == faults.Active && why == nil && own != nil {
 		described.Reason = own.Remark
 	}
+	if state == faults.Done && why == nil {
+		described.Reason = r.Outcome
+	}
 	return described
 }
 

@@ -10,6 +10,8 @@ const (
 	countsFile = "counts"
 	// readOnlyFile is there while it is read-only, so that any driver can tell without asking.
 	readOnlyFile = "read-only"
+	// lossFile has the faults.Loss of a disk's latest power cut.
+	lossFile = "loss"
 )
 
 // order is a call from the driver to a layer's process.
@@ -21,11 +23,13 @@ type order struct {
 	Aborting bool
 	// ReadOnly says to refuse every change from now on.
 	ReadOnly bool
-	// Rules are put in force by an order that is neither of those.
+	// Power turns a disk off or on.
+	Power *powerOrder
+	// Rules are put in force by an order that is none of those.
 	Rules []ruleText
 }
 
-func (o order) setsRules() bool { return !o.Aborting && !o.ReadOnly }
+func (o order) setsRules() bool { return !o.Aborting && !o.ReadOnly && o.Power == nil }
 
 // ruleText is a Rule on its way to another process.
 type ruleText struct {

@@ -30,9 +30,13 @@ func (m *Manager) Holding(mountPoint string) bool {
 
 // DropRules takes every rule out of the layer at a mount point, if that has a process.
 func (m *Manager) DropRules(mountPoint string) error {
+	return m.unlessLost(mountPoint, func(layer *Layer) error { return layer.SetRules(context.Background(), nil) })
+}
+
+func (m *Manager) unlessLost(mountPoint string, use func(*Layer) error) error {
 	layer, err := m.Connect(mountPoint, noEvents{})
 	if err == nil {
-		err = layer.SetRules(context.Background(), nil)
+		err = use(layer)
 	}
 	if errors.Is(err, ErrLost) {
 		return nil

@@ -15,7 +15,7 @@ type engineVolume struct {
 }
 
 func newEngineVolume(n *Node, stored *storage.Volume) *engineVolume {
-	v := &engineVolume{node: n, stored: stored, roles: damage.On(stored, n.cluster != nil)}
+	v := &engineVolume{node: n, stored: stored, roles: damage.On(stored, damage.Supply{InCluster: n.cluster != nil, Disks: n.layers})}
 	v.roles.Layer = v
 	return v
 }

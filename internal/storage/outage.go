@@ -149,6 +149,15 @@ func (v *Volume) BlockStaging() error {
 	return mountpoint.Block(v.State().Staging, false)
 }
 
+// ForgetDeviceCaches drops what is cached of devices that take no writes, and the
+// errors that their next user would otherwise be told of.
+func (v *Volume) ForgetDeviceCaches() error {
+	for _, device := range v.devices() {
+		_ = device.Sync() // It is meant to fail.
+	}
+	return v.DropDeviceCaches()
+}
+
 // DeviceIsHeld reports whether the device is mounted in any namespace, or by a mount
 // that has been detached and is still in use.
 func (v *Volume) DeviceIsHeld() bool {

@@ -38,6 +38,7 @@ type UndoRecord struct {
 	Offset int64  `json:"offset,omitempty"`
 	Data   []byte `json:"data,omitempty"`
 	// Remark, in a Damage's own record, is shown in the status of its active rule.
+	// If the damage is over at once, it stays there when the rule is done.
 	Remark string `json:"remark,omitempty"`
 }
 

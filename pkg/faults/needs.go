@@ -23,6 +23,8 @@ type Shape struct {
 type Needs struct {
 	// DiskLayer puts the disk layer under the volume when it is next attached.
 	DiskLayer bool
+	// DiskLayerIfRaw is DiskLayer for a raw block volume only. See For.
+	DiskLayerIfRaw bool
 	// Filesystem rules out a raw block volume. So does each of the fields that follow.
 	Filesystem bool
 	// Staging rules out an inline volume, which kubelet does not stage.
@@ -31,6 +33,12 @@ type Needs struct {
 	FileLayer bool
 	// NotXFS, unless empty, is why the fault cannot work on XFS.
 	NotXFS string
+}
+
+// For returns the needs of one kind of volume.
+func (n Needs) For(shape Shape) Needs {
+	n.DiskLayer = n.DiskLayer || n.DiskLayerIfRaw && shape.Filesystem == RawBlock
+	return n
 }
 
 // Layer returns the layer that is needed, or "".
@@ -51,7 +59,7 @@ func (n Needs) Check(shape Shape) error {
 		return errors.New("kubelet does not stage an inline volume")
 	case n.NotXFS != "" && shape.Filesystem == XFS:
 		return errors.New(n.NotXFS)
-	case n != Needs{DiskLayer: n.DiskLayer} && shape.Filesystem == RawBlock:
+	case n != Needs{DiskLayer: n.DiskLayer, DiskLayerIfRaw: n.DiskLayerIfRaw} && shape.Filesystem == RawBlock:
 		return errors.New("a raw block volume has no mounted filesystem")
 	}
 	return nil

@@ -17,6 +17,12 @@ const (
 	KeepAll    Keep = "all"
 )
 
+// Loss counts the sectors that were in a disk's cache at a power cut.
+type Loss struct{ Lost, Unflushed int }
+
+// Plus returns the sum of two losses.
+func (l Loss) Plus(other Loss) Loss { return Loss{l.Lost + other.Lost, l.Unflushed + other.Unflushed} }
+
 var keepOption = newOption("keep", choiceKind("choice", []Keep{KeepNone, KeepRandom, KeepAll}, nil),
 	"on the disk layer, which unflushed sectors reached the disk").orElse(string(KeepRandom))
 
@@ -38,10 +44,11 @@ func init() {
 		Heals:       healsAfterCut,
 		Destructive: true,
 		Once:        true,
-		Needs:       Needs{Filesystem: true},
+		Needs:       Needs{DiskLayerIfRaw: true},
 		Damage: &Damage{
 			While:         WhilePublished,
 			Instant:       true,
+			DespiteStall:  true,
 			Blocked:       nothingToCut,
 			ApplyTogether: func(_ context.Context, all []Env) error { return cutPower(all...) },
 		},
@@ -79,15 +86,38 @@ func poweredBy(s Env) (volumes []Power) {
 // rule, it cuts the whole node. restorePower is its Undo.
 func cutPower(firings ...Env) error {
 	var cuts []PowerCut
-	for _, s := range firings {
-		for _, volume := range poweredBy(s) {
+	volumes := make([][]Power, len(firings))
+	for i, s := range firings {
+		volumes[i] = poweredBy(s)
+		for _, volume := range volumes[i] {
 			cuts = append(cuts, PowerCut{
 				Volume: volume, ID: fmt.Sprint(s.FirstFired.UnixNano(), s.Random),
 				Keep: keepOption.of(s.Rule), Seed: math.Float64bits(s.Random),
 			})
 		}
 	}
-	return firings[0].Node.CutPower(cuts)
+	if err := firings[0].Node.CutPower(cuts); err != nil {
+		return err
+	}
+	var failures []error
+	for i, s := range firings {
+		failures = append(failures, noteLoss(s, volumes[i]))
+	}
+	return errors.Join(failures...)
+}
+
+// noteLoss lets a user see whether the cut has put the application to the test.
+func noteLoss(s Env, volumes []Power) error {
+	var total Loss
+	known := false
+	for _, volume := range volumes {
+		loss, onDiskLayer := volume.Loss()
+		total, known = total.Plus(loss), known || onDiskLayer
+	}
+	if !known {
+		return nil
+	}
+	return s.UndoLog.Record(UndoRecord{Remark: fmt.Sprintf("lost %d of %d unflushed sectors", total.Lost, total.Unflushed)})
 }
 
 func restorePower(ctx context.Context, s Env, m UndoRecord) error {
@@ -98,9 +128,8 @@ func restorePower(ctx context.Context, s Env, m UndoRecord) error {
 		}
 		return errors.Join(outages...)
 	}
-	if err := s.Volume.Power.RestorePower(ctx); err != nil {
-		return err
+	if !s.Volume.Power.WasCut() { // A record of format 1 may stand for a filesystem that was only shut down.
+		return restoreDevice(ctx, s, m)
 	}
-	// A record of format 1 may stand for a filesystem that was only shut down.
-	return restoreDevice(ctx, s, m)
+	return s.Volume.Power.RestorePower(ctx)
 }

@@ -80,6 +80,10 @@ type Power interface {
 	CanCut() error
 	// Outage says why the volume has not come back from a cut. It is nil if it has.
 	Outage() error
+	// WasCut reports whether the volume has ever had a cut, and Loss what the last one
+	// did to its disk layer.
+	WasCut() bool
+	Loss() (_ Loss, onDiskLayer bool)
 	// RestorePower brings the volume back, wherever it was mounted.
 	RestorePower(context.Context) error
 }

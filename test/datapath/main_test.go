@@ -30,19 +30,32 @@ var witness = bytes.Repeat([]byte("witness\n"), 8192)
 // setup is a kind of volume.
 type setup struct {
 	filesystem faults.Filesystem
-	layered    bool
+	// layered volumes have the file layer, and onDisk ones the disk layer.
+	layered, onDisk bool
 }
 
 var (
-	ext4, layeredExt4 = setup{faults.Ext4, false}, setup{faults.Ext4, true}
-	xfs, layeredXFS   = setup{faults.XFS, false}, setup{faults.XFS, true}
-	block             = setup{faults.RawBlock, false}
+	ext4, layeredExt4 = setup{filesystem: faults.Ext4}, setup{filesystem: faults.Ext4, layered: true}
+	xfs, layeredXFS   = setup{filesystem: faults.XFS}, setup{filesystem: faults.XFS, layered: true}
+	block             = setup{filesystem: faults.RawBlock}
+
+	diskExt4, diskXFS, diskBlock = ext4.onDiskLayer(), xfs.onDiskLayer(), block.onDiskLayer()
 
 	layers      = []setup{layeredExt4, layeredXFS}
+	disks       = []setup{diskExt4, diskXFS, diskBlock}
 	filesystems = []setup{ext4, xfs, layeredExt4, layeredXFS}
 )
 
+func (s setup) onDiskLayer() setup {
+	s.onDisk = true
+	return s
+}
+
 func (s setup) String() string {
+	if s.onDisk {
+		s.onDisk = false
+		return s.String() + " on the disk layer"
+	}
 	if s.layered {
 		return "layered " + string(s.filesystem)
 	}
@@ -53,6 +66,9 @@ func (s setup) volume(d *drivertest.Driver, name string) *drivertest.Volume {
 	v := d.Volume(name, s.filesystem)
 	if s.layered {
 		v.Parameters[faults.FileLayerKey] = "always"
+	}
+	if s.onDisk {
+		v.Parameters[faults.DiskLayerKey] = "always"
 	}
 	return v
 }

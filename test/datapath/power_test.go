@@ -56,7 +56,7 @@ func TestPowerLossKeepsOnlyWhatWasSynced(t *testing.T) {
 }
 
 func TestPowerLossUndoesARenameWithNoDirectoryFsync(t *testing.T) {
-	on(t, filesystems, func(t *testing.T, p *pod) {
+	on(t, append([]setup{diskExt4, diskXFS}, filesystems...), func(t *testing.T, p *pod) {
 		for _, synced := range []bool{false, true} {
 			// The journal also commits by itself every few seconds, which can spoil an attempt.
 			for attempt := 0; ; attempt++ {
@@ -80,7 +80,7 @@ func TestPowerLossUndoesARenameWithNoDirectoryFsync(t *testing.T) {
 
 // Abandoning the journal lets a few such calls in a hundred report a false success.
 func TestManyFsyncsFailWhereTheirDataIsLost(t *testing.T) {
-	on(t, filesystems, func(t *testing.T, p *pod) {
+	on(t, append([]setup{diskExt4, diskXFS}, filesystems...), func(t *testing.T, p *pod) {
 		for strike := range *strikes {
 			var writers sync.WaitGroup
 			var pages [8]int
@@ -142,7 +142,7 @@ func TestTornWrite(t *testing.T) {
 // Whatever can be written at the target after the cut is on the recovered filesystem. So
 // a synced file that is missing later went to a bare directory, and an unsynced one to a second cut.
 func TestKillingTheDriverDuringACut(t *testing.T) {
-	on(t, []setup{ext4, layeredXFS}, func(t *testing.T, p *pod) {
+	on(t, []setup{ext4, layeredXFS.onDiskLayer()}, func(t *testing.T, p *pod) {
 		random := rand.New(rand.NewPCG(1, 0))
 		began := time.Now()
 		p.SetRules("power-loss").AwaitState("power-loss", faults.Done)

@@ -87,8 +87,8 @@ func placements(fault *faults.Fault) (cases []testCase) {
 		}
 		for _, source := range kind.Sources() {
 			// From the Node it would strike the neighbour, even where it cannot strike this kind.
-			if rule := workload.RuleFor(fault, source); source != workload.OnNode || fault.Scope != faults.VolumeOrNode || rule.CanFire(kind) {
-				add(string(source), rule)
+			if source != workload.OnNode || fault.Scope != faults.VolumeOrNode || kind.Has(fault.Needs) {
+				add(string(source), workload.RuleFor(fault, source))
 			}
 		}
 		if fault.Destructive && !kind.Inline { // A Namespace accepts it only so.

@@ -3,7 +3,6 @@
 package fusedisk
 
 import (
-	"context"
 	"errors"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
@@ -20,12 +19,15 @@ const (
 )
 
 // ask is the one place where a request meets the rules, and waits if they hold it.
-func (d *disk) ask(request faults.DiskRequest) faults.DiskEffect {
-	rules := *d.rules.Load()
-	if rules == nil {
-		return faults.DiskEffect{}
+func (d *disk) ask(request faults.DiskRequest) (effect faults.DiskEffect) {
+	power, rules := d.power.Load(), *d.rules.Load()
+	if rules != nil && !power.unruled && power.Err() == nil {
+		effect = rules(power, request)
 	}
-	return rules(context.Background(), request)
+	if power.Err() != nil {
+		return faults.DiskEffect{Errno: unix.EIO}
+	}
+	return effect
 }
 
 func (d *disk) Read(_ <-chan struct{}, in *fuse.ReadIn, buffer []byte) (fuse.ReadResult, fuse.Status) {

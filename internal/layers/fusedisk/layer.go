@@ -62,6 +62,7 @@ type disk struct {
 	// cache takes every change to the image, and keeps its descriptor open.
 	cache *writecache.Cache
 	rules atomic.Pointer[Rules]
+	power atomic.Pointer[power]
 }
 
 // Mount serves a layer, with no rules, until it is unmounted or aborted.
@@ -73,6 +74,7 @@ func Mount(config Config) (*Layer, error) {
 		cache:         writecache.New(config.Image, writecache.DefaultCapacity),
 	}}
 	l.SetRules(nil)
+	l.disk.power.Store(newPower(false))
 	if err := l.serve(config.MountPoint); err != nil {
 		return nil, fmt.Errorf("mount the disk layer at %s: %w", config.MountPoint, err)
 	}

@@ -130,23 +130,27 @@ func (c *Cache) PowerOff() { c.off.Store(true) }
 // PowerOn lets requests through again.
 func (c *Cache) PowerOn() { c.off.Store(false) }
 
-// Off reports whether the power is off.
-func (c *Cache) Off() bool { return c.off.Load() }
-
 // Cut turns the power off, and takes back the unflushed sectors that keep does not
 // spare. It is safe to repeat, also after an error.
-func (c *Cache) Cut(keep faults.Keep, seed uint64) error {
+func (c *Cache) Cut(keep faults.Keep, seed uint64) (faults.Loss, error) {
 	c.PowerOff()
 	c.order.Lock()
 	defer c.order.Unlock()
 	c.cuts++
-	return c.log.unwind(func(number int64, before *sector) error {
-		if survives(keep, seed, number) {
-			return nil
+	var loss faults.Loss
+	counted := map[int64]bool{} // A sector has an entry for each flush that was under way.
+	err := c.log.unwind(func(number int64, before *sector) (err error) {
+		lost := 0
+		if !survives(keep, seed, number) {
+			lost = 1
+			_, err = c.image.WriteAt(before[:], number*SectorSize)
 		}
-		_, err := c.image.WriteAt(before[:], number*SectorSize)
+		if !counted[number] {
+			counted[number], loss = true, loss.Plus(faults.Loss{Lost: lost, Unflushed: 1})
+		}
 		return err
 	})
+	return loss, err
 }
 
 // survives depends on nothing but the seed and the sector, so the order in which

@@ -45,6 +45,12 @@ func fill(t rapid.TB, c *Cache, value byte, first, sectors int) {
 	must(t, err)
 }
 
+func cut(t rapid.TB, c *Cache, keep faults.Keep, seed uint64) faults.Loss {
+	loss, err := c.Cut(keep, seed)
+	must(t, err)
+	return loss
+}
+
 // firstBytes tells sectors apart that were written by fill.
 func firstBytes(t rapid.TB, image *os.File, sectors int) (values []byte) {
 	for s := range slices.Chunk(contentOf(t, image, sectors), SectorSize) {
@@ -85,7 +91,7 @@ func TestAgainstAModel(t *testing.T) {
 			"cut": func(t *rapid.T) {
 				keep := rapid.SampledFrom([]faults.Keep{faults.KeepNone, faults.KeepRandom, faults.KeepAll}).Draw(t, "keep")
 				seed := rapid.Uint64().Draw(t, "seed")
-				must(t, c.Cut(keep, seed))
+				cut(t, c, keep, seed)
 				c.PowerOn()
 				for i := range sectors {
 					if keep == faults.KeepAll || keep == faults.KeepRandom && survives(keep, seed, int64(i)) {
@@ -114,8 +120,11 @@ func TestASeedChoosesTheSameSectorsInAnyOrder(t *testing.T) {
 			writers.Go(func() { fill(t, c, 1, number, 1) })
 		}
 		writers.Wait()
-		must(t, c.Cut(faults.KeepRandom, seed))
-		return firstBytes(t, image, sectors)
+		loss, values := cut(t, c, faults.KeepRandom, seed), firstBytes(t, image, sectors)
+		if want := (faults.Loss{Lost: bytes.Count(values, []byte{0}), Unflushed: sectors}); loss != want {
+			t.Errorf("the cut says %+v, want %+v", loss, want)
+		}
+		return values
 	}
 	first := survivors(7)
 	if kept := bytes.Count(first, []byte{1}); kept < sectors*2/5 || kept > sectors*3/5 {
@@ -135,7 +144,7 @@ func TestTheOldestBecomeDurablePastTheCapacity(t *testing.T) {
 	c := New(image, 3*SectorSize)
 	fill(t, c, 1, 0, 5)
 	fill(t, c, 2, 0, 1)
-	must(t, c.Cut(faults.KeepNone, 0))
+	cut(t, c, faults.KeepNone, 0)
 	if got, want := firstBytes(t, image, 6), []byte{1, 1, 1, 0, 0, 0}; !bytes.Equal(got, want) {
 		t.Errorf("the sectors hold %v, want %v", got, want)
 	}
@@ -152,7 +161,7 @@ func TestAFlushDoesNotCoverWhatIsWrittenDuringIt(t *testing.T) {
 		if flushEnds {
 			c.log.dropThrough(epoch)
 		}
-		must(t, c.Cut(faults.KeepNone, 0))
+		cut(t, c, faults.KeepNone, 0)
 		if got := firstBytes(t, image, 2); !bytes.Equal(got, want) {
 			t.Errorf("flush ends: %t: the sectors hold %v, want %v", flushEnds, got, want)
 		}
@@ -183,7 +192,7 @@ func TestACutAmidRequestsLosesNothingThatWasFlushed(t *testing.T) {
 			})
 		}
 		<-busy
-		must(t, c.Cut(faults.KeepNone, 0))
+		cut(t, c, faults.KeepNone, 0)
 		running.Wait()
 		content := contentOf(t, image, 1)
 		for w, want := range flushed {

@@ -2,6 +2,7 @@ package workload
 
 import (
 	"bytes"
+	"os"
 	"path/filepath"
 	"slices"
 
@@ -31,6 +32,7 @@ func (w *Workload) watchRemounts() {
 		w.fatalf("watching the target: %v", err)
 	}
 	w.remounts = &remountWatch{events: events}
+	w.forgetRemounts()
 }
 
 func (r *remountWatch) close() {
@@ -51,11 +53,21 @@ func (w *Workload) forgetRemounts() {
 	if w.remounts != nil {
 		w.wasRemounted()
 		w.remounts.seen = false
+		_ = os.Remove(w.lossFile()) // There may have been no cut.
 	}
+}
+
+// lossFile is where a disk layer counts what a cut has lost. A raw block volume has no mount to replace.
+func (w *Workload) lossFile() string {
+	return filepath.Join(w.node.DataDir, "layers", w.storedID()+".disk", "loss")
 }
 
 // losesPower is a filesystem that has stopped, or that has been replaced since.
 func losesPower(w *Workload, o outcome) sign {
+	if w.Kind.Filesystem == faults.RawBlock {
+		_, err := os.Stat(w.lossFile())
+		return shownIf(err == nil || o.says(ioError))
+	}
 	return shownIf(o.op != "" && w.isShutDown() || w.wasRemounted())
 }
 

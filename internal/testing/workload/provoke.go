@@ -50,7 +50,7 @@ func (w *Workload) provocation() (all provocation) {
 		if r.Fault.Needs.FileLayer && !w.Kind.Layered {
 			all.depth = max(all.depth, newPod)
 		}
-		if r.Fault.Needs.DiskLayer && !w.Kind.OnDiskLayer {
+		if r.Fault.Needs.For(w.Kind.Shape).DiskLayer && !w.Kind.OnDiskLayer {
 			all.depth = newMount
 		}
 		if r.Fault.Provoked == faults.ByNamedCall {

@@ -30,6 +30,7 @@ type Kind struct {
 
 // Has reports whether such a volume always has what a fault needs of layers.
 func (k Kind) Has(needs faults.Needs) bool {
+	needs = needs.For(k.Shape)
 	return (k.Layered || !needs.FileLayer) && (k.OnDiskLayer || !needs.DiskLayer)
 }
 
