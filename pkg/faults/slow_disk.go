@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// stallingLatency is the latency from which the driver treats a slow disk as a hung one.
+// stallingLatency is how long one request must take before the driver treats a slow disk as a hung one.
 const stallingLatency = 5 * time.Second
 
 var iopsOption = newOption("iops", countKind(1), "the most reads and writes a second")
@@ -29,8 +29,11 @@ func init() {
 			return nil
 		},
 		Disk: &DiskHooks{
-			On:     slowRequests,
-			Stalls: func(r Rule) bool { return latency(r)+jitterOption.of(r) >= stallingLatency },
+			On: slowRequests,
+			Stalls: func(r Rule) bool {
+				largest := DiskRequest{Op: DiskWrite, Extent: Extent{Length: 1 << 20}}
+				return turnOf(r, largest)+latency(r)+jitterOption.of(r) >= stallingLatency
+			},
 			Strike: func(ctx context.Context, s DiskFiring, request DiskRequest) DiskEffect {
 				until := s.Began
 				if turn := turnOf(s.Rule, request); turn > 0 {

@@ -28,7 +28,7 @@ func needOnlineGrowth(t *testing.T, kind faults.Filesystem) {
 }
 
 func TestGrowthWhilePublished(t *testing.T) {
-	on(t, allKinds, func(t *testing.T, d *drivertest.Driver, kind faults.Filesystem) {
+	withAndWithoutDiskLayer(t, allKinds, func(t *testing.T, d *drivertest.Driver, kind faults.Filesystem) {
 		needOnlineGrowth(t, kind)
 		v := d.Volume("v", kind).Up()
 		data := write(t, v)
@@ -43,7 +43,7 @@ func TestGrowthWhilePublished(t *testing.T) {
 }
 
 func TestGrowthWhileDetached(t *testing.T) {
-	on(t, allKinds, func(t *testing.T, d *drivertest.Driver, kind faults.Filesystem) {
+	withAndWithoutDiskLayer(t, allKinds, func(t *testing.T, d *drivertest.Driver, kind faults.Filesystem) {
 		v := d.Volume("v", kind).Up()
 		data := write(t, v)
 		v.Size *= 4

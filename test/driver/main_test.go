@@ -47,6 +47,18 @@ func on(t *testing.T, kinds []faults.Filesystem, test func(*testing.T, *driverte
 	}
 }
 
+// withAndWithoutDiskLayer is on, and then the same with every volume on the disk layer.
+func withAndWithoutDiskLayer(t *testing.T, kinds []faults.Filesystem, test func(*testing.T, *drivertest.Driver, faults.Filesystem)) {
+	t.Helper()
+	on(t, kinds, test)
+	t.Run("disk layer", func(t *testing.T) {
+		on(t, kinds, func(t *testing.T, d *drivertest.Driver, kind faults.Filesystem) {
+			d.Parameters[faults.DiskLayerKey] = "always"
+			test(t, d, kind)
+		})
+	})
+}
+
 var (
 	filesystems = []faults.Filesystem{faults.Ext4, faults.XFS}
 	allKinds    = []faults.Filesystem{faults.Ext4, faults.XFS, faults.RawBlock}

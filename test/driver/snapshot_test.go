@@ -18,7 +18,7 @@ import (
 )
 
 func TestRestoresAndClonesMountBesideTheirSource(t *testing.T) {
-	on(t, allKinds, func(t *testing.T, d *drivertest.Driver, kind faults.Filesystem) {
+	withAndWithoutDiskLayer(t, allKinds, func(t *testing.T, d *drivertest.Driver, kind faults.Filesystem) {
 		source := d.Volume("source", kind).Up()
 		old := write(t, source)
 		source.Do(faults.CreateSnapshot)
@@ -52,7 +52,7 @@ func allocated(t *testing.T, path string) int64 {
 }
 
 func TestACopyHoldsOnlyTheDataInUse(t *testing.T) {
-	on(t, filesystems, func(t *testing.T, d *drivertest.Driver, kind faults.Filesystem) {
+	withAndWithoutDiskLayer(t, filesystems, func(t *testing.T, d *drivertest.Driver, kind faults.Filesystem) {
 		source := d.Volume("source", kind)
 		source.Size = 10 << 30
 		data := write(t, source.Up())
@@ -114,7 +114,7 @@ func countInOrder(t *testing.T, volumes []*drivertest.Volume) (progress *atomic.
 }
 
 func TestAGroupSnapshotIsOfOneInstantWhileBeingWrittenTo(t *testing.T) {
-	on(t, allKinds, func(t *testing.T, d *drivertest.Driver, kind faults.Filesystem) {
+	withAndWithoutDiskLayer(t, allKinds, func(t *testing.T, d *drivertest.Driver, kind faults.Filesystem) {
 		sources := []*drivertest.Volume{d.Volume("a", kind).Up(), d.Volume("b", kind).Up()}
 		progress, stop := countInOrder(t, sources)
 		testenv.Eventually(t, "the writer to start", func() bool { return progress.Load() > 3 })

@@ -74,6 +74,8 @@ type Driver struct {
 	// Program and Flags are what the next Restart runs.
 	Program string
 	Flags   []string
+	// Parameters are those that each Volume starts with.
+	Parameters map[string]string
 
 	t    testing.TB
 	conn *grpc.ClientConn
@@ -94,7 +96,7 @@ func Start(t testing.TB, flags ...string) *Driver {
 // New is Start for a test that prepares DataDir first, and then calls Restart.
 func New(t testing.TB, flags ...string) *Driver {
 	t.Helper()
-	d := &Driver{t: t, Dir: testenv.Dir(t), Program: Binary(), Flags: flags}
+	d := &Driver{t: t, Dir: testenv.Dir(t), Program: Binary(), Flags: flags, Parameters: map[string]string{}}
 	d.DataDir = filepath.Join(d.Dir, "data")
 	var err error
 	d.conn, err = grpc.NewClient(d.Endpoint(), grpc.WithTransportCredentials(insecure.NewCredentials()),

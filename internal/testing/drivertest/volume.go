@@ -2,6 +2,7 @@ package drivertest
 
 import (
 	"context"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -37,7 +38,7 @@ type Volume struct {
 // Volume describes a small volume, and makes no call.
 func (d *Driver) Volume(name string, filesystem faults.Filesystem) *Volume {
 	v := &Volume{
-		Driver: d, Name: name, ID: string(storage.IDFor(name)), Size: 64 << 20, Parameters: map[string]string{},
+		Driver: d, Name: name, ID: string(storage.IDFor(name)), Size: 64 << 20, Parameters: maps.Clone(d.Parameters),
 		Capability: &csi.VolumeCapability{
 			AccessMode: &csi.VolumeCapability_AccessMode{Mode: csi.VolumeCapability_AccessMode_SINGLE_NODE_MULTI_WRITER},
 			AccessType: &csi.VolumeCapability_Mount{Mount: &csi.VolumeCapability_MountVolume{FsType: string(filesystem)}},
