@@ -67,7 +67,12 @@ func TestMistakesAreNamed(t *testing.T) {
 		"faults -o wide":       "choose json or yaml",
 		"lint " + os.DevNull:   "1 problem(s)",
 		"lint ../../examples/etcd/templates/services.yaml": "1 problem(s)",
-		"lint missing.yaml -":                              "2 problem(s)",
+		"explore --":                     "give a command",
+		"explore sts/db -- true":         "not both",
+		"explore --check x -- true":      "its own check",
+		"explore --calls Stats -- true":  "matches none of the calls",
+		"explore --calls Create* sts/db": "for a command",
+		"lint missing.yaml -":            "2 problem(s)",
 	} {
 		if _, err := runClient(t, "faultcsi.io/faults: hnag", strings.Fields(line)...); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", line, err, want)

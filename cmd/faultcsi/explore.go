@@ -21,12 +21,13 @@ import (
 type exploreFlags struct {
 	explore.Options
 	only, except []string
+	calls        []string
 	selector     *string
 }
 
 func newExploreCommand(kube *genericclioptions.ConfigFlags) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "explore (TARGET... | -l SELECTOR | --setup COMMAND)",
+		Use:   "explore (TARGET... | -l SELECTOR | --setup COMMAND | -- COMMAND...)",
 		Short: "Try every fault on an application, and say which ones break it",
 		Long: `For each fault that applies, on each distinct claim: see that the application works,
 inject, provoke the fault, prove that it fired, hold it, heal, and time the recovery.
@@ -35,18 +36,26 @@ A running workload gets one trial at a time, and its pods are replaced as faults
 It gets no destructive or node-wide fault unless you ask, and the run stops at the first
 verdict "broken". With --setup each trial has a namespace of its own, and all claim faults run.
 
+After --, a command such as a backup script is run once, and its CSI calls are recorded. It is
+then run again for each call and each way to fail it, and judged by its exit status and by
+the volumes, attachments and snapshots that it leaves.
+
 Commands run on this machine, with $NAMESPACE, a $KUBECONFIG for it, and a $STATE_DIR in
 which the check can note what it has written. Each trial is saved for "faultcsi run".
 
 The exit status is 2 for a finding, and 1 if the run failed. Ctrl-C heals everything.`,
 		Example: `  faultcsi explore statefulset/pg --check ./check.sh --report pg.html
   faultcsi explore --setup 'helm install -n $NAMESPACE db ./chart' --check ./check.sh
-  faultcsi explore statefulset/etcd --faults 'disk-*,slow-io' --for 8h --seed 1`,
+  faultcsi explore statefulset/etcd --faults 'disk-*,slow-io' --for 8h --seed 1
+  faultcsi explore -- go test ./e2e -run TestBackup`,
 		ValidArgsFunction: completeTargets(kube, nil),
 	}
 	f := addExploreFlags(cmd)
 	results := addResultFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if cmd.ArgsLenAtDash() >= 0 {
+			return exploreCommand(cmd, kube, f, results, args)
+		}
 		if err := f.complete(cmd, kube, args); err != nil {
 			return err
 		}
@@ -65,12 +74,13 @@ func addExploreFlags(cmd *cobra.Command) *exploreFlags {
 	flags.StringVar(&f.Application.Check, "check", "", "a shell `command` that succeeds while the application works; by default, readiness is the check")
 	flags.StringSliceVar(&f.only, "faults", nil, "try only the faults with these `names`, which may be globs")
 	flags.StringSliceVar(&f.except, "except", nil, "leave out the faults with these `names`, which may be globs")
+	flags.StringSliceVar(&f.calls, "calls", nil, "with a command, fail only the CSI calls with these `names`, which may be globs")
 	flags.BoolVar(&f.Destructive, "destructive", false, "allow faults that destroy the data of a running workload")
 	flags.BoolVar(&f.NodeWide, "node-wide", false, "allow faults that strike every faultcsi volume of a node")
 	flags.DurationVar(&f.Hold, "hold", 0, "hold each fault for at least this long (default 2s or 3s)")
 	flags.DurationVar(&f.Application.Patience, "patience", 0,
 		fmt.Sprintf("how long a check or a recovery may take, beyond what the pods' probes allow (default %s)", scenario.DefaultPatience))
-	flags.IntVar(&f.Parallel, "parallel", 0, "with --setup, run this many trials at once (default: as many as have 12 pods)")
+	flags.IntVar(&f.Parallel, "parallel", 0, "with --setup or a command, run this many trials at once (default: as many as have 12 pods, or 4 of a command)")
 	flags.StringVar(&f.Dir, "save", "faultcsi-trials", "save each trial as a scenario in this `directory`")
 	flags.DurationVar(&f.For, "for", 0, "draw faults, claims and overlaps at random for this long")
 	flags.Int64Var(&f.Seed, "seed", 0, "with --for, the same seed draws the same trials (default: a new one)")
@@ -120,7 +130,7 @@ func (f *exploreFlags) complete(cmd *cobra.Command, kube *genericclioptions.Conf
 func (f *exploreFlags) check(cmd *cobra.Command) error {
 	given := cmd.Flags().Changed
 	// An empty value is what the shell makes of a variable that is not set.
-	for _, name := range []string{"setup", "check", "faults", "save"} {
+	for _, name := range []string{"setup", "check", "faults", "calls", "save"} {
 		if given(name) && strings.Trim(cmd.Flag(name).Value.String(), "[], \t\r\n") == "" {
 			return fmt.Errorf("--%s is empty", name)
 		}
@@ -137,7 +147,9 @@ func (f *exploreFlags) check(cmd *cobra.Command) error {
 		return errors.New("--seed and --max-broken are for a random run: give --for too")
 	case f.For > 0 && f.NodeWide:
 		return errors.New("a random run has no node-wide faults, since they cannot keep to --max-broken")
-	case f.Parallel > 1 && f.Application.Setup == "":
+	case given("calls") && cmd.ArgsLenAtDash() < 0:
+		return errors.New("--calls is for a command after --")
+	case f.Parallel > 1 && f.Application.Setup == "" && cmd.ArgsLenAtDash() < 0:
 		return errors.New("--parallel needs --setup: a running workload gets one trial at a time")
 	}
 	return nil

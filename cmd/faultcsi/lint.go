@@ -14,9 +14,10 @@ import (
 func newLintCommand(*genericclioptions.ConfigFlags) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "lint FILE...",
-		Short: "Check the rules in manifests, with no cluster",
+		Short: "Check scenarios and the rules in manifests, with no cluster",
 		Long: `Check the rules in manifests, with no cluster. It prints each rule as the driver will
-read it, and fails on one that is invalid, or stands where it has no effect.
+read it, and fails on one that is invalid, or stands where it has no effect. A scenario
+is checked as "faultcsi run" would read it.
 
 FILE is YAML or JSON, a directory of such files, or - for standard input.`,
 		Example: `  faultcsi lint test/manifests

@@ -100,7 +100,7 @@ func (e *explorer) playEach(ctx context.Context, attempts []attempt, sideBySide 
 			skipped = append(skipped, e.skipped(scenario.Job{Scenario: s}, a.skip))
 			continue
 		}
-		job, err := e.save(s)
+		job, err := save(e.Dir, s)
 		if err != nil {
 			return err
 		}
@@ -140,8 +140,8 @@ func (e *explorer) stopIfUnsafe(trial report.Trial) {
 	}
 }
 
-func (e *explorer) save(s *scenario.Scenario) (scenario.Job, error) {
-	path, err := scenario.Save(e.Dir, s)
+func save(dir string, s *scenario.Scenario) (scenario.Job, error) {
+	path, err := scenario.Save(dir, s)
 	if err != nil {
 		return scenario.Job{}, fmt.Errorf("cannot save a trial; choose another directory with --save: %w", err)
 	}

@@ -93,7 +93,7 @@ func (e *explorer) playRounds(ctx context.Context, attempts []attempt, sideBySid
 			return job, 0
 		}
 		round = len(e.run.Trials) + 1
-		job, err := e.save(e.draw(attempts, round))
+		job, err := save(e.Dir, e.draw(attempts, round))
 		if err != nil {
 			e.run.Stopped = err.Error()
 			return job, 0

@@ -1,5 +1,5 @@
-// Package lint finds the rules in Kubernetes manifests and checks them, as far
-// as that can be done with no cluster.
+// Package lint finds the rules in Kubernetes manifests and scenarios and checks them,
+// as far as that can be done with no cluster.
 package lint
 
 import (
@@ -51,6 +51,7 @@ func (c *checker) readAll(content []byte) error {
 		return errFileTooLarge
 	}
 	input := &documentReader{rest: content}
+	first := true
 	for decoder := yaml.NewDecoder(input); ; input.read = 0 {
 		var document yaml.Node
 		switch err := decoder.Decode(&document); {
@@ -65,7 +66,12 @@ func (c *checker) readAll(content []byte) error {
 			return fmt.Errorf("%w%s", err, pastingHint(content))
 		}
 		for _, root := range document.Content {
-			c.walk(place{}, root)
+			if first && isScenario(root) {
+				c.checkScenario(content, root)
+			} else {
+				c.walk(place{}, root)
+			}
+			first = first && root.ShortTag() == "!!null"
 		}
 		if len(c.findings) > maxFindings {
 			return errTooManyFindings

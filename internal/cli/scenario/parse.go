@@ -42,12 +42,6 @@ func Load(path string) (*Scenario, error) {
 	return Parse(path, data)
 }
 
-// Is reports whether a YAML file is meant as a scenario, rather than as Kubernetes objects.
-func Is(data []byte) bool {
-	var first struct{ Kind, Steps yaml.Node }
-	return yaml.Unmarshal(data, &first) == nil && first.Kind.IsZero() && !first.Steps.IsZero()
-}
-
 // Parse reads a scenario, which is a file's first YAML document, and the objects that
 // follow it. The error has a line for each mistake, which starts with the name of the file.
 func Parse(file string, data []byte) (*Scenario, error) {
@@ -76,20 +70,38 @@ func Parse(file string, data []byte) (*Scenario, error) {
 		s.Objects = append(s.Objects, p.object(document))
 	}
 	p.scenario(documents[0], s)
-	if err := errors.Join(p.mistakes...); err != nil {
-		return nil, err
+	if len(p.mistakes) > 0 {
+		return nil, p.mistakes
 	}
 	return s, nil
+}
+
+// Mistake is one thing that is wrong in a file.
+type Mistake struct {
+	File string
+	Line int
+	Text string
+}
+
+// Mistakes is the error for a file that is YAML, but no valid scenario.
+type Mistakes []Mistake //nolint:errname // It is a list, and named as one.
+
+func (all Mistakes) Error() string {
+	lines := make([]string, len(all))
+	for i, m := range all {
+		lines[i] = fmt.Sprintf("%s:%d: %s", m.File, m.Line, m.Text)
+	}
+	return strings.Join(lines, "\n")
 }
 
 // parser goes on after a mistake, so that one reading finds them all.
 type parser struct {
 	file     string
-	mistakes []error
+	mistakes Mistakes
 }
 
 func (p *parser) fail(at *yaml.Node, format string, args ...any) {
-	p.mistakes = append(p.mistakes, fmt.Errorf("%s:%d: %s", p.file, at.Line, fmt.Sprintf(format, args...)))
+	p.mistakes = append(p.mistakes, Mistake{p.file, at.Line, fmt.Sprintf(format, args...)})
 }
 
 func (p *parser) scenario(root *yaml.Node, s *Scenario) {

@@ -58,6 +58,7 @@ type player struct {
 	oldWarnings []corev1.Event
 
 	healedAt time.Time
+	failures []error // of the steps that do not end the scenario
 	outcome  outcome
 	notes    []string
 }
@@ -101,7 +102,7 @@ func (p *player) play(ctx context.Context, trial *report.Trial) {
 		trial.Timeline, p.recorder = p.recorder.Stop(ctx), nil
 	}
 	if p.job.OwnsNamespace() {
-		err = errors.Join(err, p.box.Close(ctx))
+		err = errors.Join(err, p.box.DropRetained(ctx), p.box.Close(ctx))
 	}
 	if err != nil {
 		trial.Error = errors.Join(p.outcome.trouble, fmt.Errorf("cleaning up in namespace %s: %w", p.box.Namespace, err)).Error()
@@ -201,6 +202,7 @@ func (p *player) conclude(err error, cancelled bool) outcome {
 			o.unfired = append(o.unfired, in.whyUnfired())
 		}
 	}
+	p.blame(o)
 	if i := slices.IndexFunc(p.injections, (*injection).lostSynced); i >= 0 {
 		o.destroyer = p.injections[i].rule.Fault.Name
 	}

@@ -48,7 +48,7 @@ func (in *injection) read(reports []faulttest.Report) {
 }
 
 func (p *player) inject(ctx context.Context, step Step) error {
-	if !p.installed {
+	if target, _ := p.target(step); !p.installed || p.job.OwnsNamespace() && target == faulttest.Namespace(p.box.Namespace) {
 		injections, err := p.onNamespace(step, step.rules())
 		if err != nil {
 			return err
@@ -159,6 +159,10 @@ func (p *player) fired(ctx context.Context, _ Step) error {
 
 // awaitFiring returns when the rule has fired, or there is no more hope of that.
 func (p *player) awaitFiring(ctx context.Context, in *injection) (err error) {
+	if p.job.has(Try) && in.rule.Fault.Call != nil {
+		p.awaitStruckCall(ctx, in)
+		return nil
+	}
 	watching, stop := context.WithCancel(ctx)
 	defer stop()
 	done := make(chan struct{})

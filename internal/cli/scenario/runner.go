@@ -54,6 +54,8 @@ type Job struct {
 	Path string
 	// Inspect, unless nil, is shown the application once every step has succeeded.
 	Inspect func(context.Context, faulttest.Workload) error
+	// Left, unless nil, is told what the step leaves finds, and that step then accepts anything.
+	Left func(Allowance)
 }
 
 // Unplayed returns the trial of a job that has no verdict yet.

@@ -29,6 +29,8 @@ const (
 	Expand     = "expand"
 	Snapshot   = "snapshot"
 	Restore    = "restore"
+	Try        = "try"
+	Leaves     = "leaves"
 	Create     = "create"
 	Exec       = "exec"
 	Until      = "until"
@@ -101,8 +103,17 @@ var verbs = map[string]verb{
 	"detached":    {do: (*player).detached},
 	"deleted":     {do: (*player).deleted, ownNamespace: true},
 
+	Try:    {do: (*player).try, argument: required, prints: true},
+	Leaves: {do: (*player).leaves, argument: optional, parse: checkAllowance, ownNamespace: true, patient: true},
+
 	"needs-feature":     {do: (*player).needsFeature, argument: required},
 	"needs-second-node": {do: (*player).needsSecondNode},
+}
+
+// IsVerb reports whether a step may start with the word.
+func IsVerb(word string) bool {
+	_, known := verbs[word]
+	return known
 }
 
 func checkRules(source faults.Source) func(string) error {

@@ -44,7 +44,7 @@ func (b *builder) addCallsOf(ctx context.Context, client *faulttest.Client, volu
 func (b *builder) calls(moments []faulttest.Moment) {
 	for _, moment := range moments {
 		if moment.Call != nil && !moment.IsPoll() {
-			target := cmp.Or(b.claims[moment.Call.VolumeName], moment.Target.String())
+			target := cmp.Or(b.claims[moment.Call.VolumeName], b.claims[moment.Target.Name], moment.Target.String())
 			b.Calls = append(b.Calls, Call{Target: target, Call: *moment.Call, Disorder: moment.Disorder})
 		}
 	}

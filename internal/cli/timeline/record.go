@@ -2,6 +2,7 @@ package timeline
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -58,6 +59,20 @@ func (r *Recorder) Step(what string) {
 // Checked notes a run of the check that has just ended, and that passed if err is nil.
 func (r *Recorder) Checked(began time.Time, err error) {
 	r.update(func(b *builder, now time.Time) { b.check(began, now, err) })
+}
+
+// Calls returns the CSI calls so far. Those of a node that does not answer are left out.
+func (r *Recorder) Calls(ctx context.Context) []Call {
+	var scratch *builder
+	r.update(func(b *builder, _ time.Time) {
+		scratch = newBuilder(b.Namespace, b.Start)
+		maps.Copy(scratch.claims, b.claims)
+	})
+	if scratch == nil {
+		return nil
+	}
+	scratch.addCalls(ctx, r.cluster.Faults)
+	return scratch.Calls
 }
 
 // Stop ends the recording, and adds the CSI calls from the nodes' traces. Call it once.
