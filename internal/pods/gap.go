@@ -37,9 +37,9 @@ func GapFor(rule faults.Rule) Gap {
 
 var gapForStep = map[faults.Step]Gap{faults.StepPublish: Unmounted, faults.StepStage: Detached, faults.StepAttach: Detached}
 
-// GapForLayer returns the gap in which a volume gets the layer that a fault needs.
+// GapForLayer returns the gap in which a volume gets the layer that a fault may need.
 func GapForLayer(fault *faults.Fault) Gap {
-	if fault.Needs.DiskLayer {
+	if fault.Needs.DiskLayer || fault.Needs.DiskLayerIfRaw {
 		return Detached
 	}
 	if fault.Needs.FileLayer {

@@ -148,7 +148,7 @@ func (ch *chain) checkInForce(rule faults.Rule) error {
 	case !listed:
 		return refuse(fmt.Sprintf("the rules on the %s override it; change or remove their annotation %s", status.Source, faults.RulesKey))
 	case blocked && ch.lacksLayer(rule):
-		return refuse(noLayer(rule.Fault.Needs.Layer()))
+		return refuse(noLayer(rule.Fault.Needs.For(faults.Shape{Filesystem: faults.RawBlock}).Layer()))
 	case blocked, found.State == faults.Refused:
 		return refuse(found.Reason)
 	case found.State == faults.Armed && ch.inUse && rule.StrikesAtOnce():

@@ -46,16 +46,29 @@ func stepsIn(root *yaml.Node) []*yaml.Node {
 }
 
 // isScenario tells one from a Kubernetes object, and from the pipeline of a CI system,
-// which has steps too and often one named run.
+// which has steps too and often one named run. Steps that inject give it away even
+// if their key is missing or misspelt.
 func isScenario(root *yaml.Node) bool {
-	namesVerb := func(node *yaml.Node) bool {
-		word, _, _ := strings.Cut(resolve(node).Value, " ")
-		return word != scenario.Run && scenario.IsVerb(word)
+	isTelling := func(verb string) bool { return verb != scenario.Run && scenario.IsVerb(verb) }
+	injects := func(list *yaml.Node) bool {
+		return list.Kind == yaml.SequenceNode && hasVerb(list.Content, func(verb string) bool { return verb == scenario.Inject })
 	}
 	steps := stepsIn(root)
-	hasVerb := slices.ContainsFunc(steps, func(step *yaml.Node) bool {
-		return namesVerb(step) || slices.ContainsFunc(entries(resolve(step)), func(e entry) bool { return namesVerb(e.key) })
+	switch {
+	case text(root, "kind") != "":
+		return false
+	case len(steps) > 0:
+		return hasVerb(steps, isTelling) || text(root, "setup") != "" || text(root, "check") != ""
+	}
+	return injects(root) || slices.ContainsFunc(entries(root), func(e entry) bool { return injects(e.value) })
+}
+
+func hasVerb(steps []*yaml.Node, picks func(string) bool) bool {
+	starts := func(node *yaml.Node) bool {
+		word, _, _ := strings.Cut(resolve(node).Value, " ")
+		return picks(word)
+	}
+	return slices.ContainsFunc(steps, func(step *yaml.Node) bool {
+		return starts(step) || slices.ContainsFunc(entries(resolve(step)), func(e entry) bool { return starts(e.key) })
 	})
-	hasCommand := text(root, "setup") != "" || text(root, "check") != ""
-	return text(root, "kind") == "" && (hasVerb || hasCommand && len(steps) > 0)
 }

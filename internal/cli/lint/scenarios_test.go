@@ -15,6 +15,8 @@ func TestScenariosAreCheckedLineByLine(t *testing.T) {
 		"steps:\n- inject: hnag\n- hold: 5\n":               "[f:2: error: inject: …hang… f:3: error: hold: …]",
 		"check: x\nsteps:\n- injcet: hang\n":                "[f:3: error: unknown step…]",
 		"steps: [write-data]\n" + claim:                     "[f:7: error: PersistentVolumeClaim/data: …hang…]",
+		"step:\n- inject: hang\n":                           "[f:1: error: unknown key…]",
+		"- inject: hang\n":                                  "[f:1: error: a scenario is a mapping…]",
 		// These are the pipelines of CI systems.
 		"steps:\n- run: make\n- name: golang\n  args: [test]\n": "[]",
 		"kind: pipeline\nsteps: [check]\n":                      "[]",
