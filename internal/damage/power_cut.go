@@ -102,9 +102,8 @@ func CutPower(cuts []faults.PowerCut) error {
 		v.power.mu.Lock()
 		defer v.power.mu.Unlock()
 		if last := v.outage(); last.ID != cut.ID && last.Phase == storage.Powered {
-			failures = append(failures, v.stored.EditOutage(func(o *storage.Outage) {
-				*o = storage.Outage{ID: cut.ID, Phase: storage.Cutting, Keep: string(cut.Keep), Seed: cut.Seed}
-			}))
+			next := storage.Outage{ID: cut.ID, Phase: storage.Cutting, Keep: string(cut.Keep), Seed: cut.Seed, Group: v.stored.RootGroup()}
+			failures = append(failures, v.stored.EditOutage(func(o *storage.Outage) { *o = next }))
 		}
 		if v.outage().Phase == storage.Cutting {
 			volumes = append(volumes, v)

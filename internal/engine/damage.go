@@ -21,9 +21,7 @@ func (s *ruleSet) strike(ctx context.Context, r *rule) error {
 		return s.aim(ctx, r)
 	}
 	damage := r.parsed.Fault.Damage
-	var source faults.Source
-	s.locked(func() { source = r.Source })
-	if v, ok := s.owner.(*volumeRules); ok && damage.ApplyTogether != nil && source == faults.FromNamespace {
+	if v, ok := s.owner.(*volumeRules); ok && damage.ApplyTogether != nil && v.shares(r) {
 		return v.strikeTogether(ctx, r)
 	}
 	own, err := s.winChance(ctx, r)

@@ -74,6 +74,7 @@ func New(ctx context.Context, config Config) *Engine {
 // Start finishes what the last driver left undone. Node-wide faults are in force when
 // it returns. The volumes follow in the background, each before its next call.
 func (e *Engine) Start() {
+	e.node.refreshStored(e.lifetime)
 	e.node.reconcile(e.lifetime)
 	for _, id := range e.Storage.List() {
 		e.Sync(id)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -37,6 +38,15 @@ func loadNodeRules(e *Engine) *nodeRules {
 	n.restore(stored)
 	n.locked(n.resolveLocked)
 	return n
+}
+
+// refreshStored keeps a rule that was removed while no driver watched from destroying data.
+func (n *nodeRules) refreshStored(ctx context.Context) {
+	if slices.ContainsFunc(n.rules(), func(r *rule) bool { return r.parsed.Fault.Destructive }) {
+		for _, o := range n.engine.Cluster.Fetch(ctx, Ref{}) {
+			n.observe(o)
+		}
+	}
 }
 
 func (n *nodeRules) reconcile(ctx context.Context) {

@@ -51,9 +51,17 @@ type member struct {
 	rule   *rule
 }
 
-// strikeTogether is strike for a Damage that has ApplyTogether, under a rule of the
-// volume's Namespace. Each volume has its own copy of that rule. The first to be due
-// gives all the others their chance too, and needs none of their locks.
+// shares reports whether other claims may have a copy of a rule: it comes from their
+// Namespace or their class.
+func (v *volumeRules) shares(r *rule) bool {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return r.Source == faults.FromNamespace || r.Source == faults.FromParameters && v.Ref.Claim != ""
+}
+
+// strikeTogether is strike for a Damage that has ApplyTogether, under a rule that the
+// claims of a Namespace share. The first copy to be due gives all the others their
+// chance too, and needs none of their volumes' locks.
 func (v *volumeRules) strikeTogether(ctx context.Context, r *rule) error {
 	members := v.enlist(r)
 	defer func() {
@@ -91,7 +99,9 @@ func (v *volumeRules) strikeTogether(ctx context.Context, r *rule) error {
 // If another volume has just enlisted r itself, that is left out.
 func (v *volumeRules) enlist(r *rule) (members []member) {
 	var namespace Observation
+	var source faults.Source
 	v.locked(func() {
+		source = r.Source
 		namespace = Observation{
 			Source: faults.FromNamespace, Ref: Ref{Namespace: v.Ref.Namespace}, Version: v.versions[faults.FromNamespace],
 			Setting: new(v.Settings[faults.FromNamespace]), Revision: v.Revisions[faults.FromNamespace],
@@ -102,7 +112,9 @@ func (v *volumeRules) enlist(r *rule) (members []member) {
 	})
 	facts := map[*volumeRules]facts{}
 	for _, other := range neighbours {
-		other.observe(namespace) // The watch may not have got to it yet.
+		if source == faults.FromNamespace {
+			other.observe(namespace) // The watch may not have got to it yet.
+		}
 		other.admitShape()
 		facts[other] = other.facts()
 	}
@@ -113,7 +125,7 @@ func (v *volumeRules) enlist(r *rule) (members []member) {
 	for other, f := range facts {
 		other.locked(func() {
 			for _, copied := range other.Rules {
-				waits := copied.Text == r.Text && copied.Source == r.Source && copied.running == 0 && copied.wantsStrike()
+				waits := copied.Text == r.Text && copied.Source == source && copied.running == 0 && copied.wantsStrike()
 				if waits && copied.phase(f, v.engine.Clock.Now()).live() && f.reached(copied.parsed.Fault) {
 					copied.running++
 					if first := copied.FirstChance; earliest.IsZero() || !first.IsZero() && first.Before(earliest) {

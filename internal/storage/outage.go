@@ -28,6 +28,8 @@ type Outage struct {
 	// Keep and Seed say what becomes of the disk's cache. This package does not read them.
 	Keep string `json:"keep,omitempty"`
 	Seed uint64 `json:"seed,omitempty"`
+	// Group is what kubelet had given the root for a pod's fsGroup, if anything.
+	Group *RootGroup `json:"group,omitempty"`
 	// Layered and Binds are what Unblock has to bring back.
 	Layered bool   `json:"layered,omitempty"`
 	Binds   []Bind `json:"binds,omitempty"`
@@ -55,6 +57,22 @@ type Bind struct {
 	Root       string `json:"root"`
 	IsFile     bool   `json:"isFile,omitempty"`
 	Attributes uint64 `json:"attributes,omitempty"`
+}
+
+// RootGroup is the group and the mode of a volume's root. Kubelet sets them at each
+// mount that it knows of, and does not sync them.
+type RootGroup struct {
+	GID  int    `json:"gid"`
+	Mode uint32 `json:"mode"`
+}
+
+// RootGroup returns nil unless the root has the set-group-ID bit, which is kubelet's mark.
+func (v *Volume) RootGroup() *RootGroup {
+	var root unix.Stat_t
+	if unix.Stat(v.State().Staging, &root) != nil || root.Dev != v.DeviceNumber() || root.Mode&unix.S_ISGID == 0 {
+		return nil
+	}
+	return &RootGroup{int(root.Gid), root.Mode &^ unix.S_IFMT}
 }
 
 // EditOutage changes State.Outage. It needs no lock.
@@ -125,7 +143,7 @@ func (v *Volume) findBinds() ([]Bind, error) {
 			bind := Bind{Path: mount.Mountpoint, Root: mount.Root, Attributes: bindAttributes(options, slices.Contains(options, "ro"))}
 			if bind.Path == filepath.Join(parent, filepath.Base(target)) {
 				targets = append(targets, bind)
-			} else if isSubPath, _ := filepath.Match("*/*/*", strings.TrimPrefix(bind.Path, podDir+"/volume-subpaths/")); inPod && isSubPath {
+			} else if rest, ok := strings.CutPrefix(bind.Path, podDir+"/volume-subpaths/"); inPod && ok && strings.Count(rest, "/") == 2 {
 				bind.IsFile = coversFile(bind.Path)
 				subPaths = append(subPaths, bind)
 			}
@@ -175,6 +193,11 @@ func (v *Volume) Unblock(ctx context.Context) error {
 			return err
 		}
 		if err := v.mountStaging(ctx, state.Filesystem); err != nil {
+			return err
+		}
+	}
+	if want, got := state.Outage.Group, v.RootGroup(); want != nil && (got == nil || *got != *want) && !state.MountedReadOnly() {
+		if err := errors.Join(os.Chown(source, -1, want.GID), os.NewSyscallError("chmod", unix.Chmod(source, want.Mode))); err != nil {
 			return err
 		}
 	}

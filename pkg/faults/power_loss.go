@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 )
 
 // Keep says which of a disk's unflushed sectors survive a power cut.
@@ -63,7 +64,7 @@ func nothingToCut(_ context.Context, s Env) error {
 	if !s.onNode() {
 		return s.Volume.Power.CanCut()
 	}
-	if len(poweredBy(s)) == 0 {
+	if !slices.ContainsFunc(s.Node.Volumes(), func(v Volume) bool { return len(v.State.Targets()) > 0 && v.Power.CanCut() == nil }) {
 		return errors.New("the node has no volume in use whose power can be cut")
 	}
 	return nil

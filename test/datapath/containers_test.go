@@ -173,6 +173,29 @@ func TestWithNoClusterNothingIsKilled(t *testing.T) {
 	p.AwaitState("power-loss", faults.Done)
 }
 
+func TestANodesRuleThatWasRemovedWhileTheDriverWasAwayDoesNotStrike(t *testing.T) {
+	k := startKubelet(t)
+	p := k.publish(ext4, "data", thePod)
+	p.Do(faults.NodeUnpublishVolume)
+	k.api.Annotate(k.node, faults.RulesKey, "power-loss")
+	testenv.Eventually(t, "the rule to wait for a pod", func() bool {
+		return strings.Contains(k.api.Annotation(k.node, faults.StatusKey), "no volume in use")
+	})
+	// The next driver finds a pod, and no rule.
+	k.Kill()
+	flags := k.Flags
+	must(t, os.Rename(k.DataDir+"/node.state", k.Dir+"/node.state"))
+	k.Flags = nil
+	k.Restart()
+	app := k.runMounting(thePod, "app", p.Do(faults.NodePublishVolume).Target)
+	k.Kill()
+	must(t, os.Rename(k.Dir+"/node.state", k.DataDir+"/node.state"))
+	k.api.Annotate(k.node, faults.RulesKey, "")
+	k.Flags = flags
+	k.Restart()
+	equal(t, "the container was killed", app.wasKilled(), false)
+}
+
 func TestOneRuleCutsItsVolumesAtOneInstant(t *testing.T) {
 	for _, rule := range []string{"power-loss", "power-loss pvc=data-*", "power-loss pvc=data-* after=300ms"} {
 		t.Run(rule, func(t *testing.T) {

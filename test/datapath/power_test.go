@@ -125,6 +125,15 @@ func TestEachTargetComesBackAsItWas(t *testing.T) {
 	})
 }
 
+// Kubelet would apply a pod's fsGroup again after a real power cut, but does not hear of this one.
+func TestTheRootKeepsThePodsGroup(t *testing.T) {
+	on(t, []setup{ext4, xfs}, func(t *testing.T, p *pod) {
+		p.sh("chgrp 2000 .; chmod 2775 .")
+		p.SetRules("power-loss").AwaitState("power-loss", faults.Done)
+		equal(t, "the root", p.sh("stat -c '%g %a' ."), "2000 2775")
+	})
+}
+
 func TestTornWrite(t *testing.T) {
 	on(t, layers, func(t *testing.T, p *pod) {
 		open := p.open("page", 0)

@@ -92,7 +92,7 @@ func (n Node) Differences() []string {
 	}
 	when(n.Volumes != nil, "No volume can work: %v.", n.Volumes)
 	when(!strings.Contains(n.DataMount.Optional, "shared:"), "%s is not on a shared mount, so pods will not see their volumes. Run `mount --make-rshared /`.", n.DataDir)
-	when(n.FUSE != nil, "There is no FUSE (/dev/fuse: %v), so the file layer, the disk layer and their faults, such as io-error and slow-disk, cannot work. Run `modprobe fuse`.", n.FUSE)
+	when(n.FUSE != nil, "There is no FUSE (/dev/fuse: %v), so the file layer, the disk layer and their faults, such as io-error and slow-disk, cannot work, and nor can power-loss. Run `modprobe fuse`.", n.FUSE)
 	when(n.XFS != nil, "The kernel has no XFS (%v), so volumes of the class faultcsi-xfs cannot be mounted.", n.XFS)
 	when(n.Pause != nil, "A volume cannot be snapshotted or cloned while it is attached: %v.", n.Pause)
 	when(!n.CanGrowMountedExt4, "Without CAP_SYS_RESOURCE, an expanded ext4 volume grows only when its pod is replaced.")
@@ -102,7 +102,7 @@ func (n Node) Differences() []string {
 		"%s is in memory, so volumes use up the node's memory and are lost when it restarts. Choose a --data-dir on a disk.", n.DataDir)
 
 	// Only an error or a dead disk shows how ext4 takes one, so these go by the version.
-	when(!n.KernelAtLeast(5, 19), "Before Linux 5.19, an fsync that is under way as power-loss or torn-write strikes ext4 can report success for lost data.")
+	when(!n.KernelAtLeast(5, 19), "Before Linux 5.19, an fsync that is under way as filesystem-shutdown strikes ext4 can report success for lost data.")
 	when(!n.KernelAtLeast(6, 4), "Before Linux 6.4, disk-failure stops ext4 at once, so healing it always needs a new pod.")
 	when(!n.KernelAtLeast(6, 6), "Before Linux 6.6, under read-only a write to a file that was already open can succeed, and its fsync gets EROFS.")
 	when(n.KernelAtLeast(6, 6) && !n.KernelAtLeast(6, 15),
