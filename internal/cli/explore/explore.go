@@ -145,7 +145,7 @@ func save(dir string, s *scenario.Scenario) (scenario.Job, error) {
 	if err != nil {
 		return scenario.Job{}, fmt.Errorf("cannot save a trial; choose another directory with --save: %w", err)
 	}
-	return scenario.Job{Scenario: s, Path: path}, nil
+	return scenario.Job{Scenario: s, Path: path, ResetBackoff: !s.OwnsNamespace()}, nil
 }
 
 func (e *explorer) skipped(job scenario.Job, why string) report.Trial {

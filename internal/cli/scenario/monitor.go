@@ -68,8 +68,7 @@ type streak struct {
 
 // learn waits for the application to work, and takes that as its state in health.
 func (m *monitor) learn(ctx context.Context, limit time.Duration) error {
-	// How long it takes to start is not known yet, so be generous.
-	first := &monitor{app: m.app, check: m.check, patience: 3 * m.patience}
+	first := &monitor{app: m.app, check: m.check, patience: m.patience}
 	if err := first.awaitHealth(ctx, limit); err != nil {
 		return err
 	}
@@ -179,7 +178,10 @@ func (m *monitor) exercise(ctx context.Context, done <-chan struct{}) {
 // has not done its part within the limit.
 func (m *monitor) awaitHealth(ctx context.Context, limit time.Duration) error {
 	pace, then := pacer{app: m.app}, m.app.pods().startCounts()
-	began := time.Now()
+	began, patience := time.Now(), m.patience
+	if m.size == 0 {
+		patience *= 3 // It has never been seen to work, so how long it takes to start is not known.
+	}
 	m.streak = streak{} // Checks that failed under the fault do not count against its recovery.
 	for since := began; ; {
 		held, err := m.examine(ctx, then)
@@ -191,10 +193,10 @@ func (m *monitor) awaitHealth(ctx context.Context, limit time.Duration) error {
 		if held {
 			since = time.Now()
 		}
-		due := m.patience + set.allowance(then, 3*(m.patience+m.startTime))
-		failing := m.streak.checks >= fewestChecks && m.streak.length >= m.patience && !m.undecided()
+		due := patience + set.allowance(then, 3*(patience+m.startTime))
+		failing := m.streak.checks >= fewestChecks && m.streak.length >= patience && !m.undecided()
 		switch late := time.Since(began) >= limit; {
-		case crashing && time.Since(began) >= m.patience,
+		case crashing && time.Since(began) >= patience,
 			time.Since(since) >= due && (failing || set.unready(m.size) != nil),
 			late && !held,
 			m.fingerprint == "" && cannotRun(err):

@@ -143,6 +143,11 @@ func (p *player) open(ctx context.Context) (err error) {
 
 func (p *player) takeSteps(ctx context.Context) error {
 	steps := p.job.script()
+	if p.job.ResetBackoff {
+		if err := p.resetBackoff(ctx); err != nil {
+			return err
+		}
+	}
 	if err := p.arrangeLayers(ctx, steps); err != nil {
 		return err
 	}

@@ -53,6 +53,33 @@ func (p *player) started(ctx context.Context, _ Step) error {
 	})
 }
 
+// resetBackoff replaces, one at a time, the pods that crashed in earlier scenarios. Kubelet's
+// backoff doubles with each crash of the same pod, and would soon outlast any recovery's limit.
+func (p *player) resetBackoff(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, 2*stepTimeout)
+	defer cancel()
+	before := p.watch.pods()
+	for _, old := range before {
+		if !slices.ContainsFunc(containersOf(old), container.hasBackoff) {
+			continue
+		}
+		p.announce("replace pod " + old.Name + ", to reset kubelet's backoff")
+		err := p.stopWhere(ctx, func(pod corev1.Pod) bool { return pod.UID == old.UID })
+		if _, irreplaceable := errors.AsType[*UnsuitableError](err); irreplaceable {
+			continue
+		} else if err != nil {
+			return err
+		}
+		if err := errors.Join(awaitGap(ctx, p.stopped, pods.Unmounted), p.resume(ctx)); err != nil {
+			return err
+		}
+		if err := p.awaitPods(ctx, "the new pod", func(set podSet) bool { return set.unready(len(before)) == nil }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func (p *player) replacePodsOf(ctx context.Context, claims []string, gap pods.Gap) error {
 	if err := p.stop(ctx, claims); err != nil {
 		return err

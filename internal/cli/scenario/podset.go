@@ -160,6 +160,13 @@ func (c container) starts() int32 {
 	return c.RestartCount + 1
 }
 
+// hasBackoff reports whether kubelet would wait 20 seconds or more after the container's next crash.
+func (c container) hasBackoff() bool {
+	const forgotten = 10 * time.Minute
+	last := c.LastTerminationState.Terminated
+	return c.RestartCount >= 2 && last != nil && time.Since(last.FinishedAt.Time) < forgotten
+}
+
 // startCounts has how often each container had been started at some moment, by its key.
 type startCounts map[string]int32
 

@@ -52,6 +52,8 @@ type Job struct {
 	*Scenario
 	// Path is the scenario's file, if it has one.
 	Path string
+	// ResetBackoff first replaces the pods of a running workload that have been crashing.
+	ResetBackoff bool
 	// Inspect, unless nil, is shown the application once every step has succeeded.
 	Inspect func(context.Context, faulttest.Workload) error
 	// Left, unless nil, is told what the step leaves finds, and that step then accepts anything.
