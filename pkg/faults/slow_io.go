@@ -6,8 +6,6 @@ import (
 	"strings"
 	"sync"
 	"time"
-
-	"golang.org/x/sys/unix"
 )
 
 var (
@@ -97,14 +95,12 @@ func (p *Pace) reserve(now time.Time, length time.Duration) time.Time {
 func (s Firing) holdUntil(ctx context.Context, deadline time.Time) {
 	const (
 		afterSignal = time.Second
-		timerError  = 1500 * time.Microsecond // by how much Go's timers can be late
+		// lastStretch cannot be cut short. Most waits fit in it, and so take one timer.
+		lastStretch = 20 * time.Millisecond
 	)
-	if coarse := time.Until(deadline) - timerError; coarse > 0 && !s.sleep(ctx, coarse) {
+	if coarse := time.Until(deadline) - lastStretch; coarse > 0 && !s.sleep(ctx, coarse) {
 		s.sleep(context.WithoutCancel(ctx), min(time.Until(deadline), afterSignal))
 		return
 	}
-	for left := time.Until(deadline); left > 0; left = time.Until(deadline) {
-		timeout := unix.NsecToTimeval(int64(left))
-		_, _ = unix.Select(0, nil, nil, nil, &timeout) // If interrupted, it goes round again.
-	}
+	sleepPrecisely(time.Until(deadline))
 }

@@ -48,7 +48,7 @@ func (d *disk) Read(_ <-chan struct{}, in *fuse.ReadIn, buffer []byte) (fuse.Rea
 			buffer[i] ^= rot
 		}
 	}
-	return fuse.ReadResultData(buffer[:n]), fuse.OK
+	return fuse.ReadResultVector([][]byte{buffer[:n]}), fuse.OK // Of ReadResultData, go-fuse would first try a splice in vain.
 }
 
 func (d *disk) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (written uint32, _ fuse.Status) {

@@ -21,14 +21,8 @@ func PrepareProcess() error {
 	}
 
 	// When memory is short, the kernel must not make this process wait for writes that
-	// only it can carry out. That takes CAP_SYS_RESOURCE.
-	setOnEveryThread(unix.PR_SET_IO_FLUSHER, 1)
-	// By default a timer may be 50 microseconds late, which would show in a short latency.
-	setOnEveryThread(unix.PR_SET_TIMERSLACK, 1)
+	// only it can carry out. That takes CAP_SYS_RESOURCE and a program built without
+	// cgo, so it is best effort.
+	_, _, _ = syscall.AllThreadsSyscall6(unix.SYS_PRCTL, unix.PR_SET_IO_FLUSHER, 1, 0, 0, 0, 0)
 	return nil
-}
-
-// setOnEveryThread is best effort. It does nothing in a program that was built with cgo.
-func setOnEveryThread(option, value uintptr) {
-	_, _, _ = syscall.AllThreadsSyscall6(unix.SYS_PRCTL, option, value, 0, 0, 0, 0)
 }
