@@ -47,7 +47,7 @@ test: test-unit test-race test-race-e2e test-e2e test-bare test-external-part
 
 # Packages compile side by side, and run one at a time: the kernel tests share the machine's disk and loop devices.
 test-unit:
-	@hack/install-packages.sh browser
+	@hack/install-packages.sh browser,databases
 	go build work
 	$(GO_TEST) -p 1 $(TESTFLAGS) $$(go list work | grep -v /test/chaos)
 

@@ -1,6 +1,7 @@
 #!/bin/sh
 # Installs what the tests and the local cluster need beside Go. Without apt, it names what is missing.
-# The argument is the list of the cluster's extras, or "browser" for the test of the HTML report.
+# The argument is the list of the cluster's extras. It may also have "browser" for the test of the HTML report,
+# and "databases" for test/databases.
 set -eu
 PATH=$PATH:/usr/sbin:/sbin
 
@@ -18,7 +19,7 @@ need sqlite3 sqlite3
 need util-linux nsenter
 need xfsprogs mkfs.xfs
 pkg-config --exists libseccomp 2>/dev/null || missing="$missing libseccomp-dev libc6-dev"
-case ${1-} in *examples*)
+case ${1-} in *examples* | *databases*)
 	ls /usr/lib/postgresql/*/bin/postgres >/dev/null 2>&1 || missing="$missing postgresql"
 	[ -d /usr/share/zoneinfo ] || missing="$missing tzdata"
 	;;
