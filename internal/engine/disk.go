@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/faultcsi/faultcsi/pkg/faults"
@@ -82,6 +83,20 @@ func (s *ruleSet) aim(ctx context.Context, r *rule) (err error) {
 		}
 	}
 	return s.edit(SurvivesKill, func() { own.Applied, r.strikeErr = true, nil })
+}
+
+// checkRanges puts it in the status when a disk rule's range starts past the volume's end.
+func (v *volumeRules) checkRanges() {
+	for _, r := range v.rules() {
+		if r.parsed.Fault.Disk == nil {
+			continue
+		}
+		hint := ""
+		if size := v.roles().State.Size(); r.parsed.ByteRange().Offset >= size {
+			hint = fmt.Sprintf("offset= lies past the end of the volume, which has %d bytes", size)
+		}
+		v.locked(func() { r.hint = hint })
+	}
 }
 
 // usesDisk reports whether an action may wait for the disk of a volume that a pod has.

@@ -99,6 +99,7 @@ func (v *volumeRules) reconcileHeld(ctx context.Context, why occasion) {
 		v.converge(ctx, why)
 		v.tellLayers(ctx)
 		v.checkPaths()
+		v.checkRanges()
 		v.report()
 	}
 	if why == betweenCalls {

@@ -37,6 +37,8 @@ func TestDiskErrorFailsOnlyItsRangeAndItsRequests(t *testing.T) {
 		}
 		must(t, device.Sync())
 		p.wantDeviceSize(p.Size)
+		p.SetRules("disk-error offset=1Gi")
+		equal(t, "the status doubts it", strings.Contains(p.AwaitState("disk-error", faults.Armed).Reason, "past the end"), true)
 		p.SetRules("disk-error op=flush times=1")
 		wantErrno(t, "the first flush", device.Sync(), unix.EIO)
 		must(t, device.Sync())
