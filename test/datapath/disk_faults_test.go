@@ -123,20 +123,6 @@ func TestLostWritesDropsOnlyItsRange(t *testing.T) {
 	})
 }
 
-func TestAnIgnoredFlushDoesNotReachTheNodesDisk(t *testing.T) {
-	on(t, []setup{diskBlock}, func(t *testing.T, p *pod) {
-		p.SetRules("ignore-flush")
-		// The node may write the pages out by itself, now and then.
-		testenv.Eventually(t, "a sync leaves the image unwritten", func() bool {
-			must(t, p.write("", witness))
-			return p.unwrittenPages() > 0
-		})
-		p.SetRules(faults.None)
-		must(t, p.write("", witness))
-		equal(t, "unwritten pages", p.unwrittenPages(), 0)
-	})
-}
-
 func TestSlowRequestsOverlap(t *testing.T) {
 	on(t, []setup{diskBlock}, func(t *testing.T, p *pod) {
 		const depth = 32

@@ -58,10 +58,14 @@ func TestTheVolumeThatFillsTheNodesDiskFailsAlone(t *testing.T) {
 }
 
 func TestDeletingFilesGivesTheNodeItsRoomBack(t *testing.T) {
-	for _, kind := range filesystems {
-		t.Run(string(kind), func(t *testing.T) {
+	for _, c := range []struct {
+		kind      faults.Filesystem
+		diskLayer string
+	}{{faults.Ext4, "auto"}, {faults.XFS, "auto"}, {faults.Ext4, "always"}} {
+		t.Run(fmt.Sprint(c), func(t *testing.T) {
 			d := startOnDisk(t, 1<<30, mkfsExt4Disk, "--keep-free", "600Mi")
-			v := d.Volume("v", kind)
+			v := d.Volume("v", c.kind)
+			v.Parameters[faults.DiskLayerKey] = c.diskLayer
 			v.Size = 4 << 30
 			v.Up()
 			kept := write(t, v)

@@ -53,30 +53,42 @@ func TestACrashOfTheDriverLeavesAFileLayerPodUndisturbed(t *testing.T) {
 	s.waitPrinted("app", "/sync.log", "status 0")
 }
 
-func TestReplacingTheDriversPodLeavesAFileLayerAwaitingRemount(t *testing.T) {
+func TestReplacingTheDriversPodLeavesLayersAwaitingRemount(t *testing.T) {
 	s := newScene(t)
-	s.claim("data", withClass("faultcsi-fuse"))
-	s.pod("app", "data")
-	node := s.waitRunning("app").Spec.NodeName
-	s.sh("app", "echo synced | dd of=/data/witness conv=fsync")
-	s.inject("data", "hung-io op=write")
-	s.sh("app", "("+syncedWrite+"; echo ended) </dev/null >/writer.log 2>&1 &")
-	s.waitFired("data", "hung-io", 1)
+	// Each has a pod and a claim of its name.
+	layers := map[string]struct{ class, hang, failure string }{
+		"file": {"faultcsi-fuse", "hung-io", "Transport endpoint is not connected"},
+		"disk": {"faultcsi-disk", "hung-disk", "Input/output error"},
+	}
+	for name, layer := range layers {
+		s.claim(name, withClass(layer.class))
+		s.pod(name, name, onNode("node1"))
+	}
+	for name, layer := range layers {
+		s.waitRunning(name)
+		s.sh(name, "echo synced | dd of=/data/witness conv=fsync")
+		s.inject(name, layer.hang+" op=write")
+		s.sh(name, "("+syncedWrite+"; echo ended) </dev/null >/writer.log 2>&1 &")
+		s.waitFired(name, layer.hang, 1)
+	}
 
 	s.must(local.RestartDriver(s.ctx()))
-	s.waitPrinted("app", "/writer.log", "ended")
-	s.shows(s.sh("app", "cat /data/witness || true"), "Transport endpoint is not connected")
-	s.eventually("the claim to be awaiting a remount", func() error {
-		text := s.kubectl("get", "pvc", "data", "-o", `jsonpath={.metadata.annotations.faultcsi\.io/status}`)
-		if status, err := faults.ParseStatus(text); err != nil || status.State != faults.AwaitingRemount {
-			return errors.Join(err, fmt.Errorf("its status is %s", text))
-		}
-		return nil
-	})
-
-	s.heal("data")
-	s.deletePod("app")
-	s.pod("app", "data", onNode(node))
-	s.waitRunning("app")
-	s.shows(s.sh("app", syncedWrite+" && cat /data/witness"), "synced")
+	for name, layer := range layers {
+		s.waitPrinted(name, "/writer.log", "ended")
+		s.shows(s.sh(name, "dd if=/data/witness bs=4k iflag=direct || true"), layer.failure)
+		s.eventually("the claim to be awaiting a remount", func() error {
+			text := s.kubectl("get", "pvc", name, "-o", `jsonpath={.metadata.annotations.faultcsi\.io/status}`)
+			if status, err := faults.ParseStatus(text); err != nil || status.State != faults.AwaitingRemount {
+				return errors.Join(err, fmt.Errorf("its status is %s", text))
+			}
+			return nil
+		})
+		s.heal(name)
+		s.deletePod(name)
+		s.pod(name, name, onNode("node1"))
+	}
+	for name := range layers {
+		s.waitRunning(name)
+		s.shows(s.sh(name, syncedWrite+" && cat /data/witness"), "synced")
+	}
 }

@@ -32,7 +32,7 @@ func (s *scene) waitCopies(id string, node ...string) {
 	s.eventually(fmt.Sprintf("%s to be on %v only", id, node), func() error {
 		var holders, owners []string
 		for _, n := range local.Nodes() {
-			found, err := n.Run(s.ctx(), "find", dataDir, "-maxdepth", "2", "-name", id+"*", "!", "-name", "*.state", "!", "-path", "*/mounts/*")
+			found, err := n.Run(s.ctx(), "find", dataDir, "-maxdepth", "2", "-name", id+"*", "!", "-name", "*.state", "!", "-path", "*/mounts/*", "!", "-path", "*/layers/*")
 			if err != nil {
 				return err
 			}
@@ -169,6 +169,23 @@ func TestRulesAndCountsMoveWithTheVolume(t *testing.T) {
 	ext4Layout.start(s, "second", "data", "node2")
 	s.shows(s.waitWarning("second stage").InvolvedObject.Name, "second")
 	s.waitFired("data", "error", 1)
+}
+
+func TestTheDiskLayerAndItsRulesMoveWithTheVolume(t *testing.T) {
+	t.Parallel()
+	s := newScene(t)
+	s.claim("data", blockLayout.claim, withRules("disk-error op=read offset=32Mi bytes=4Ki"))
+	const readBadSector = "dd if=/dev/data of=/dev/null bs=4k skip=8192 count=1 iflag=direct || true"
+	blockLayout.start(s, "first", "data", "node1")
+	checksum := blockLayout.fill(s, "first")
+	s.shows(s.sh("first", readBadSector), "Input/output error")
+	s.deletePod("first")
+
+	blockLayout.start(s, "second", "data", "node2")
+	s.waitCopies(s.volume("data").Handle, "node2")
+	blockLayout.check(s, "second", checksum)
+	s.shows(s.sh("second", readBadSector), "Input/output error")
+	s.waitFired("data", "disk-error", 2)
 }
 
 func TestVolumeOfAClaimThatNeverBoundIsCollected(t *testing.T) {

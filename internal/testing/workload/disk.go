@@ -2,6 +2,7 @@ package workload
 
 import (
 	"bytes"
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
@@ -57,18 +58,23 @@ func overwriteIsLost(w *Workload, o outcome) sign {
 }
 
 // syncLeavesImageDirty finds that the node has yet to write out what the pod has just
-// synced. The filesystem's own background writes could look the same, so it is only
-// while a flush has been ignored that they count.
+// synced. The filesystem's own background writes could look the same, so they count
+// only under a rule that has ignored a flush.
 func syncLeavesImageDirty(w *Workload, o outcome) sign {
-	ignored := slices.ContainsFunc(w.rules, func(r *trialRule) bool {
-		return r.set && r.Fault.Name == "ignore-flush" && w.StatusOf(r.Rule).Fired > 0
-	})
+	return shownIf(o.op != "" && w.imageMayBeDirty() && slices.ContainsFunc(w.rules, func(r *trialRule) bool {
+		return r.set && r.Fault.Name == "ignore-flush" && (r.fired || w.StatusOf(r.Rule).Fired > 0)
+	}))
+}
+
+// imageMayBeDirty is also true where the kernel cannot tell: in memory, and before Linux 6.5.
+func (w *Workload) imageMayBeDirty() bool {
 	image, err := os.Open(w.imagePath())
 	if err != nil {
-		return absent
+		return false
 	}
 	defer image.Close()
-	var stat unix.Cachestat_t
-	untold := unix.Cachestat(uint(image.Fd()), &unix.CachestatRange{}, &stat, 0) != nil // before Linux 6.5
-	return shownIf(ignored && o.op != "" && (stat.Dirty > 0 || untold))
+	var filesystem unix.Statfs_t
+	var cache unix.Cachestat_t
+	err = errors.Join(unix.Fstatfs(int(image.Fd()), &filesystem), unix.Cachestat(uint(image.Fd()), &unix.CachestatRange{}, &cache, 0))
+	return err != nil || filesystem.Type == unix.TMPFS_MAGIC || cache.Dirty+cache.Writeback > 0
 }
