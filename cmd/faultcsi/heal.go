@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -10,8 +11,10 @@ import (
 
 	"github.com/spf13/cobra"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
+	"k8s.io/client-go/kubernetes"
 
 	"github.com/faultcsi/faultcsi/internal/cli/terminal"
+	"github.com/faultcsi/faultcsi/internal/pods"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 	"github.com/faultcsi/faultcsi/pkg/faulttest"
 )
@@ -24,7 +27,8 @@ func newHealCommand(kube *genericclioptions.ConfigFlags) *cobra.Command {
 is undone. It says so where damage stays, or a new pod or claim is needed.
 
 With no target, heal the namespace's claims, the volumes of its deleted claims and
-the namespace itself. --all heals the nodes as well.
+the namespace itself. --all heals the nodes as well. Both also let go of the pods that
+a killed "inject --restart" or "explore" was holding back.
 
 --require-fired heals all the same, and then fails if a rule that it removed never
 fired, or if there was none: the test then proved nothing.
@@ -72,9 +76,28 @@ fired, or if there was none: the test then proved nothing.
 		} else if err != nil {
 			return err
 		}
-		return errors.Join(output.print(cmd.OutOrStdout(), healing, func() string { return healingText(healing, s.namespace) }), neverFired)
+		if len(args) == 0 && where.Selector == "" {
+			err = releasePods(ctx, cmd, kube, where.Namespace)
+		}
+		return errors.Join(err, output.print(cmd.OutOrStdout(), healing, func() string { return healingText(healing, s.namespace) }), neverFired)
 	}
 	return cmd
+}
+
+func releasePods(ctx context.Context, cmd *cobra.Command, kube *genericclioptions.ConfigFlags, namespace string) error {
+	config, err := clusterConfig(kube)
+	if err != nil {
+		return err
+	}
+	client, err := kubernetes.NewForConfig(config)
+	if err != nil {
+		return err
+	}
+	done, err := pods.Release(ctx, client, namespace)
+	for _, line := range done {
+		cmd.PrintErrln(line)
+	}
+	return err
 }
 
 func healingText(healing faulttest.Healing, namespace string) string {

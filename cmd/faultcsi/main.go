@@ -22,7 +22,12 @@ import (
 )
 
 func main() {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	signals := []os.Signal{os.Interrupt, syscall.SIGTERM}
+	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
+		signals = append(signals, syscall.SIGHUP)
+		signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP) // A terminal that closes sends two, and neither means "at once".
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), signals...)
 	// The first signal starts the clean-up, and a second ends the process.
 	context.AfterFunc(ctx, stop)
 	os.Exit(report.ExitCode(execute(ctx, newRootCommand())))

@@ -1,17 +1,18 @@
 package pods
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
 
-	autoscalingv1 "k8s.io/api/autoscaling/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes"
 
 	"github.com/faultcsi/faultcsi/internal/poll"
 	"github.com/faultcsi/faultcsi/pkg/faults"
@@ -20,33 +21,47 @@ import (
 // A controller replaces a deleted pod so quickly that the volume usually stays staged
 // and attached. This file has the three ways to hold the new pod back.
 
-// Finalizer keeps an ended pod's name taken, so that a StatefulSet cannot create the next.
-const Finalizer = faults.DriverName + "/restart"
+const (
+	// Finalizer keeps an ended pod's name taken, so that a StatefulSet cannot create the next.
+	Finalizer = faults.DriverName + "/restart"
+	// ReplicasKey is the annotation in which an owner that is scaled to zero keeps its size.
+	ReplicasKey = faults.DriverName + "/replicas"
 
+	// The keys of a strategic merge patch that change one finalizer, and leave the others.
+	addFinalizer, removeFinalizer = "finalizers", "$deleteFromPrimitiveList/finalizers"
+)
+
+// stop notes each release before the write that it undoes, since a write that times out may yet have happened.
 func (s *Stopped) stop(ctx context.Context, pod corev1.Pod) error {
 	switch owner := OwnerOf(pod); {
-	case owner.Kind == Deployment:
-		return s.scaleToZero(ctx, owner, s.kube.AppsV1().Deployments(s.namespace))
-	case owner.Kind == ReplicaSet:
-		return s.scaleToZero(ctx, owner, s.kube.AppsV1().ReplicaSets(s.namespace))
+	case owner.Kind == Deployment || owner.Kind == ReplicaSet:
+		return s.scaleToZero(ctx, owner)
 	case pod.DeletionTimestamp != nil:
 		return nil // Someone else wants it gone, and it takes no new finalizer.
 	case owner.Kind == Bare:
-		if err := s.delete(ctx, pod); err != nil {
-			return err
-		}
 		s.releases = append(s.releases, func(ctx context.Context) error { return s.createAgain(ctx, pod) })
-		return nil
+		return s.delete(ctx, pod)
 	}
-	if err := s.patchFinalizers(ctx, pod, "finalizers"); err != nil {
+	s.releaseBy(fmt.Sprintf("the finalizer %s to be removed from pod/%s", Finalizer, pod.Name), func(ctx context.Context) error {
+		return patchFinalizers(ctx, s.kube, pod, removeFinalizer)
+	})
+	if err := patchFinalizers(ctx, s.kube, pod, addFinalizer); err != nil {
 		return err
 	}
-	s.releases = append(s.releases, func(ctx context.Context) error {
-		return poll.Until(ctx, fmt.Sprintf("the finalizer %s to be removed from pod/%s", Finalizer, pod.Name), func() error {
-			return unlessGone(s.patchFinalizers(ctx, pod, "$deleteFromPrimitiveList/finalizers"))
-		})
-	})
 	return s.delete(ctx, pod)
+}
+
+// releaseBy has Resume repeat a write while the API server is away.
+func (s *Stopped) releaseBy(what string, write func(context.Context) error) {
+	s.releases = append(s.releases, func(ctx context.Context) (err error) {
+		gaveUp := poll.Until(ctx, what, func() error {
+			if err = unlessGone(write(ctx)); apierrors.IsForbidden(err) {
+				return nil
+			}
+			return err
+		})
+		return cmp.Or(gaveUp, err)
+	})
 }
 
 func unlessGone(err error) error {
@@ -60,40 +75,41 @@ func (s *Stopped) delete(ctx context.Context, pod corev1.Pod) error {
 	return s.kube.CoreV1().Pods(s.namespace).Delete(ctx, pod.Name, *metav1.NewPreconditionDeleteOptions(string(pod.UID)))
 }
 
-// patchFinalizers adds or removes ours, by the key that it is given, and leaves the others.
-func (s *Stopped) patchFinalizers(ctx context.Context, pod corev1.Pod, key string) error {
+func patchFinalizers(ctx context.Context, kube kubernetes.Interface, pod corev1.Pod, key string) error {
 	patch := fmt.Appendf(nil, `{"metadata": {%q: [%q]}}`, key, Finalizer)
-	_, err := s.kube.CoreV1().Pods(s.namespace).Patch(ctx, pod.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{})
+	_, err := kube.CoreV1().Pods(pod.Namespace).Patch(ctx, pod.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{})
 	return err
 }
 
-// scaler is a client of Deployments or of ReplicaSets.
-type scaler interface {
-	GetScale(context.Context, string, metav1.GetOptions) (*autoscalingv1.Scale, error)
-	UpdateScale(context.Context, string, *autoscalingv1.Scale, metav1.UpdateOptions) (*autoscalingv1.Scale, error)
+// scaleToZero is for owners that start a new pod, under a new name, as soon as the old one is deleted.
+func (s *Stopped) scaleToZero(ctx context.Context, owner Owner) error {
+	getScale := s.kube.AppsV1().Deployments(s.namespace).GetScale
+	if owner.Kind == ReplicaSet {
+		getScale = s.kube.AppsV1().ReplicaSets(s.namespace).GetScale
+	}
+	now, err := getScale(ctx, owner.Name, metav1.GetOptions{})
+	if err != nil || now.Spec.Replicas == 0 { // as it is from the owner's second pod on
+		return err
+	}
+	s.releaseBy(fmt.Sprintf("%s to be scaled back to %d", owner, now.Spec.Replicas), func(ctx context.Context) error {
+		return scale(ctx, s.kube, s.namespace, owner, now.Spec.Replicas, nil)
+	})
+	return scale(ctx, s.kube, s.namespace, owner, 0, &now.Spec.Replicas)
 }
 
-// scaleToZero is for owners that start a new pod, under a new name, as soon as the old one is deleted.
-func (s *Stopped) scaleToZero(ctx context.Context, owner Owner, client scaler) error {
-	scale, err := client.GetScale(ctx, owner.Name, metav1.GetOptions{})
-	if err != nil || scale.Spec.Replicas == 0 { // as it is from the owner's second pod on
-		return err
+// scale sets the size and, in the same write, notes the one to go back to or removes that note.
+func scale(ctx context.Context, kube kubernetes.Interface, namespace string, owner Owner, replicas int32, backTo *int32) (err error) {
+	note := "null"
+	if backTo != nil {
+		note = fmt.Sprintf(`"%d"`, *backTo)
 	}
-	scaleTo := func(ctx context.Context, replicas int32) error {
-		_, err := client.UpdateScale(ctx, owner.Name, &autoscalingv1.Scale{
-			ObjectMeta: metav1.ObjectMeta{Namespace: s.namespace, Name: owner.Name}, Spec: autoscalingv1.ScaleSpec{Replicas: replicas},
-		}, metav1.UpdateOptions{})
-		return err
+	patch := fmt.Appendf(nil, `{"metadata": {"annotations": {%q: %s}}, "spec": {"replicas": %d}}`, ReplicasKey, note, replicas)
+	if owner.Kind == ReplicaSet {
+		_, err = kube.AppsV1().ReplicaSets(namespace).Patch(ctx, owner.Name, types.MergePatchType, patch, metav1.PatchOptions{})
+	} else {
+		_, err = kube.AppsV1().Deployments(namespace).Patch(ctx, owner.Name, types.MergePatchType, patch, metav1.PatchOptions{})
 	}
-	if err := scaleTo(ctx, 0); err != nil {
-		return err
-	}
-	s.releases = append(s.releases, func(ctx context.Context) error {
-		return poll.Until(ctx, fmt.Sprintf("%s to be scaled back to %d", owner, scale.Spec.Replicas), func() error {
-			return unlessGone(scaleTo(ctx, scale.Spec.Replicas))
-		})
-	})
-	return nil
+	return err
 }
 
 func (s *Stopped) createAgain(ctx context.Context, old corev1.Pod) error {
@@ -109,7 +125,7 @@ func (s *Stopped) createAgain(ctx context.Context, old corev1.Pod) error {
 				pod.Spec.NodeName = "" // A volume is made only for a pod that goes through the scheduler.
 			}
 			_, err = client.Create(ctx, pod, metav1.CreateOptions{})
-		case err == nil && now.UID == old.UID:
+		case err == nil && now.UID == old.UID && now.DeletionTimestamp != nil:
 			return errors.New("the old one is still there")
 		}
 		return unlessGone(err) // With its namespace, the need for the pod has gone too.

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"testing"
 
+	appsv1 "k8s.io/api/apps/v1"
+	autoscalingv1 "k8s.io/api/autoscaling/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -48,7 +50,7 @@ func TestNoPodIsDeletedIfOneMightNotComeBack(t *testing.T) {
 		first, second := podOf("first", StatefulSet), podOf("second", kind)
 		kube := fake.NewClientset(&first, &second)
 		refuse(kube, "create")
-		if err := Replace(t.Context(), kube, []corev1.Pod{first, second}, Unmounted); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := Stop(t.Context(), kube, []corev1.Pod{first, second}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", kind, err, want)
 		}
 		if left, _ := kube.CoreV1().Pods("ns").List(t.Context(), metav1.ListOptions{}); len(left.Items) != 2 {
@@ -85,5 +87,28 @@ func TestABarePodIsCreatedAgainAfterAnInterruption(t *testing.T) {
 	now, err := kube.CoreV1().Pods("ns").Get(t.Context(), pod.Name, metav1.GetOptions{})
 	if err != nil || now.UID == pod.UID || now.Labels["app"] != "shop" || now.Spec.NodeName != "node2" || len(now.Spec.EphemeralContainers) > 0 {
 		t.Errorf("got %+v and %v", now, err)
+	}
+}
+
+func TestReleaseUndoesAStopThatWasNeverResumed(t *testing.T) {
+	held, scaled := podOf("db-0", StatefulSet), podOf("web", ReplicaSet)
+	scaled.OwnerReferences[0].Name, scaled.Labels = "web-5d9", map[string]string{appsv1.DefaultDeploymentUniqueLabelKey: "5d9"}
+	kube := fake.NewClientset(&held, &scaled, &appsv1.Deployment{ObjectMeta: scaled.ObjectMeta})
+	kube.PrependReactor("delete", "pods", func(kubetesting.Action) (bool, runtime.Object, error) { return true, nil, nil }) // as a finalizer has it
+	kube.PrependReactor("get", "deployments", func(action kubetesting.Action) (bool, runtime.Object, error) {
+		return action.GetSubresource() == "scale", &autoscalingv1.Scale{Spec: autoscalingv1.ScaleSpec{Replicas: 3}}, nil
+	})
+	if _, err := Stop(t.Context(), kube, []corev1.Pod{held, scaled}); err != nil {
+		t.Fatal(err)
+	}
+	for _, want := range []int{2, 0} {
+		if done, err := Release(t.Context(), kube, ""); err != nil || len(done) != want {
+			t.Fatalf("it did %q, with the error %v", done, err)
+		}
+	}
+	pod, _ := kube.CoreV1().Pods("ns").Get(t.Context(), held.Name, metav1.GetOptions{})
+	web, _ := kube.AppsV1().Deployments("ns").Get(t.Context(), scaled.Name, metav1.GetOptions{})
+	if len(pod.Finalizers) != 1 || *web.Spec.Replicas != 3 {
+		t.Errorf("the pod has the finalizers %q, and the Deployment %d replicas", pod.Finalizers, *web.Spec.Replicas)
 	}
 }

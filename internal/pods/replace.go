@@ -13,7 +13,6 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/utils/ptr"
 
-	"github.com/faultcsi/faultcsi/internal/poll"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
@@ -40,19 +39,6 @@ func Check(ctx context.Context, kube kubernetes.Interface, list []corev1.Pod, ga
 		}
 	}
 	return nil
-}
-
-// Replace deletes pods of one namespace, and lets new ones come after the gap. It does not wait for those.
-func Replace(ctx context.Context, kube kubernetes.Interface, list []corev1.Pod, gap Gap) error {
-	if err := Check(ctx, kube, list, gap); err != nil {
-		return err
-	}
-	stopped, err := Stop(ctx, kube, list)
-	if err != nil {
-		return err
-	}
-	err = poll.Until(ctx, "the old pods to let go of their volumes", func() error { return stopped.Reached(ctx, gap) })
-	return errors.Join(err, stopped.Resume(ctx))
 }
 
 // Stopped is some pods that have been deleted, and whose successors are held back.

@@ -4,9 +4,12 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"pgregory.net/rapid"
 
 	"github.com/faultcsi/faultcsi/internal/poll"
@@ -137,5 +140,19 @@ func TestAWaitingClientWatchesOrElseReadsAgain(t *testing.T) {
 		if !slices.Contains(api.Requests(), fakeapi.Request{Verb: "patch", Resource: fakeapi.Claims, FieldManager: "faultcsi"}) {
 			t.Errorf("no patch names its manager: %v", api.Requests())
 		}
+	}
+}
+
+func TestAddLayersSparesAPodWithAnEphemeralClaimAndLeavesNoRule(t *testing.T) {
+	api, client := startCluster(t, "")
+	api.Add("pods", &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: data.Name}, Spec: corev1.PodSpec{Volumes: []corev1.Volume{
+		{VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: data.Name}}},
+		{Name: "cache", VolumeSource: corev1.VolumeSource{Ephemeral: &corev1.EphemeralVolumeSource{}}},
+	}}})
+	if err := client.AddLayers(t.Context(), data, "slow-io"); !errors.Is(err, ErrRefused) || !strings.Contains(err.Error(), "ephemeral") {
+		t.Errorf("got %v", err)
+	}
+	if left := inForce(api); len(left) > 0 {
+		t.Errorf("%q stay", left)
 	}
 }

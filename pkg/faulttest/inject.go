@@ -46,6 +46,8 @@ type injection struct {
 	additions  []*addition
 	// restarted has the pods that were replaced, by claim.
 	restarted map[Target][]string
+	// sparesEphemeral is set where the user has not asked for pods to be replaced.
+	sparesEphemeral bool
 }
 
 // prepare does all that can fail before anything is written.

@@ -21,11 +21,13 @@ const tidyTime = 30 * time.Second
 
 // AddLayers gives the running pods the layers that rules need, and sets no rule. It
 // replaces the pods that lack one, a claim at a time, and waits until they are ready again.
+// It refuses a pod that has an ephemeral claim, whose data would go with it.
 func (c *Client) AddLayers(ctx context.Context, targets Targets, text string) error {
 	in, err := c.prepare(ctx, targets, text)
 	if err != nil {
 		return err
 	}
+	in.sparesEphemeral = true
 	return in.addLayers(ctx)
 }
 
@@ -155,6 +157,9 @@ func (in *injection) replacePods(ctx context.Context, claims []*chain, gap pods.
 			}
 			if err := ch.checkOutlives(pod); err != nil {
 				return nil, cannotRestart(err)
+			}
+			if in.sparesEphemeral && slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Ephemeral != nil }) {
+				return nil, cannotRestart(fmt.Errorf("pod/%s would take the data of its ephemeral claim with it", pod.Name))
 			}
 			list, names[ch.home().Target] = append(list, pod), append(names[ch.home().Target], pod.Name)
 		}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/faultcsi/faultcsi/internal/cli/report"
 	"github.com/faultcsi/faultcsi/internal/cli/scenario"
+	"github.com/faultcsi/faultcsi/internal/cli/timeline"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
@@ -99,14 +100,15 @@ func (c Command) try(limit time.Duration) scenario.Step {
 }
 
 func (c Command) record(ctx context.Context, runner *scenario.Runner) (clean cleanRun, _ error) {
+	var calls []timeline.Call
 	trial := runner.Play(ctx, scenario.Job{
 		Scenario: c.scenario("the command with no fault", c.try(cleanRunLimit), scenario.Step{Verb: scenario.Leaves}),
-		Left:     func(left scenario.Allowance) { clean.left = left },
+		Record:   func(left scenario.Allowance, made []timeline.Call) { clean.left, calls = left, made },
 	})
 	if trial.Verdict != report.Unharmed || trial.Error != "" {
 		return clean, fmt.Errorf("the command must succeed with no fault: %s", cmp.Or(trial.Error, trial.Reason))
 	}
-	all := pointsIn(trial.Timeline)
+	all := pointsIn(calls, trial.Timeline.Namespace)
 	clean.took = trial.Duration
 	clean.points = slices.DeleteFunc(slices.Clone(all), func(p point) bool { return len(c.Calls) > 0 && !slices.Contains(c.Calls, p.rpc) })
 	switch {

@@ -9,7 +9,6 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/faultcsi/faultcsi/internal/cli/scenario"
 	"github.com/faultcsi/faultcsi/internal/cli/timeline"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 )
@@ -33,18 +32,17 @@ func (p point) String() string {
 	return fmt.Sprintf("%s of pvc/%s", p.rpc, p.claims)
 }
 
-// pointsIn returns the distinct calls that changed something, from the command's start on.
+// pointsIn returns the distinct calls that changed something.
 // A call that follows one of its own kind on a volume is taken for a retry.
-func pointsIn(clean *timeline.Timeline) (points []point) {
-	start := slices.IndexFunc(clean.Steps, func(step timeline.Step) bool { return strings.HasPrefix(step.What, scenario.Try+" ") })
+func pointsIn(calls []timeline.Call, namespace string) (points []point) {
 	type callsOf struct {
 		volume string
 		rpc    faults.RPC
 	}
 	made, distinct, last := map[callsOf]int{}, map[callsOf]int{}, map[string]timeline.Call{}
-	for _, call := range clean.Calls {
+	for _, call := range calls {
 		claim, isClaim := strings.CutPrefix(call.Target, "pvc/")
-		if !isClaim || !call.RPC.Changes() || call.Start.Before(clean.Steps[start].Time) {
+		if !isClaim || !call.RPC.Changes() {
 			continue
 		}
 		// The driver counts for each volume, so a claim that is made again starts afresh.
@@ -52,7 +50,7 @@ func pointsIn(clean *timeline.Timeline) (points []point) {
 		key, previous := callsOf{volume, call.RPC}, last[volume]
 		if previous.RPC != call.RPC || previous.Path != call.Path {
 			distinct[key]++
-			p := point{call.RPC, namePattern(claim, clean.Namespace), distinct[key], made[key]}
+			p := point{call.RPC, namePattern(claim, namespace), distinct[key], made[key]}
 			known := slices.ContainsFunc(points, func(q point) bool { return q.rpc == p.rpc && q.claims == p.claims && q.nth == p.nth })
 			if !known && p.nth <= mostRepeats {
 				points = append(points, p)

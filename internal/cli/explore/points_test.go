@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"reflect"
 	"testing"
-	"time"
 
 	"github.com/faultcsi/faultcsi/internal/cli/scenario"
 	"github.com/faultcsi/faultcsi/internal/cli/timeline"
@@ -24,15 +23,12 @@ func TestANameThatTheNextRunWillNotRepeatGetsAStar(t *testing.T) {
 }
 
 func TestDistinctCalls(t *testing.T) {
-	start := time.Now()
-	clean := &timeline.Timeline{Namespace: "run-zz9zz", Steps: []timeline.Step{{What: "setup"}, {Time: start, What: "try ./backup.sh"}}}
+	var made []timeline.Call
 	call := func(claim string, calls ...faults.RPC) {
 		for _, rpc := range calls {
-			clean.Calls = append(clean.Calls, timeline.Call{Target: "pvc/" + claim, Call: faulttest.Call{RPC: rpc, VolumeName: claim, Start: start}})
+			made = append(made, timeline.Call{Target: "pvc/" + claim, Call: faulttest.Call{RPC: rpc, VolumeName: claim}})
 		}
 	}
-	call("data", faults.CreateVolume)
-	clean.Calls[0].Start = start.Add(-time.Second) // the setup's
 	call("data", faults.CreateSnapshot, faults.CreateSnapshot, faults.NodeGetVolumeStats)
 	for range 5 {
 		call("data", faults.DeleteSnapshot, faults.CreateSnapshot)
@@ -45,7 +41,7 @@ func TestDistinctCalls(t *testing.T) {
 		{faults.DeleteSnapshot, "data", 2, 1}, {faults.CreateSnapshot, "data", 3, 3}, {faults.DeleteSnapshot, "data", 3, 2},
 		{faults.CreateVolume, "copy-*", 1, 0},
 	}
-	if got := pointsIn(clean); !reflect.DeepEqual(got, want) {
+	if got := pointsIn(made, "run-zz9zz"); !reflect.DeepEqual(got, want) {
 		t.Errorf("got %#v", got)
 	}
 }

@@ -15,14 +15,12 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/discovery/cached/memory"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/restmapper"
 
-	"github.com/faultcsi/faultcsi/internal/names"
 	"github.com/faultcsi/faultcsi/internal/poll"
 	"github.com/faultcsi/faultcsi/pkg/faulttest"
 )
@@ -96,27 +94,13 @@ func (s *Sandbox) Close(ctx context.Context) error {
 		core.Pods(s.Namespace).DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{}),
 		// Their data is about to go, so a long grace period is cut short. This never lengthens one.
 		core.Pods(s.Namespace).DeleteCollection(ctx, metav1.DeleteOptions{GracePeriodSeconds: new(int64(1))}, metav1.ListOptions{}),
-		s.retainNothing(ctx),
+		s.dropRetained(ctx),
 		core.PersistentVolumeClaims(s.Namespace).DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{}))
 
 	for _, object := range created {
 		errs = append(errs, s.WaitGone(ctx, object))
 	}
 	return errors.Join(append(errs, s.WaitVolumesDeleted(ctx))...)
-}
-
-// retainNothing lets the volumes that were made for the sandbox's claims go with them, whatever their class says.
-func (s *Sandbox) retainNothing(ctx context.Context) error {
-	volumes, err := s.Volumes(ctx)
-	errs := []error{err}
-	for _, volume := range volumes {
-		if volume.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain && volume.Name == names.VolumePrefix+string(volume.Spec.ClaimRef.UID) {
-			patch := []byte(`{"spec": {"persistentVolumeReclaimPolicy": "Delete"}}`)
-			_, err := s.Kube.CoreV1().PersistentVolumes().Patch(ctx, volume.Name, types.MergePatchType, patch, metav1.PatchOptions{})
-			errs = append(errs, err)
-		}
-	}
-	return errors.Join(errs...)
 }
 
 // Create creates an object, in the sandbox's namespace if its kind has one.

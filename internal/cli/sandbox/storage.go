@@ -110,9 +110,9 @@ func (s *Sandbox) snapshotContents(ctx context.Context) ([]unstructured.Unstruct
 	}), nil
 }
 
-// DropRetained makes the volumes and snapshots that faultcsi made for the sandbox go with it,
+// dropRetained makes the volumes and snapshots that faultcsi made for the sandbox go with it,
 // whatever their policy. One that was there before and was only bound here stays.
-func (s *Sandbox) DropRetained(ctx context.Context) error {
+func (s *Sandbox) dropRetained(ctx context.Context) error {
 	volumes, err := s.Volumes(ctx)
 	errs := []error{err}
 	for _, volume := range volumes {

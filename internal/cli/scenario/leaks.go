@@ -24,6 +24,9 @@ import (
 const settleTime = 5 * time.Second
 
 func (p *player) try(ctx context.Context, step Step) error {
+	if p.job.Record != nil {
+		p.earlierCalls = p.recorder.Calls(ctx) // Their times cannot tell, since the nodes have clocks of their own.
+	}
 	output, err := p.shell().Run(ctx, step.Argument)
 	if err = judgeOutput(step, output, err); err != nil {
 		p.failures = append(p.failures, err)
@@ -76,12 +79,15 @@ func (p *player) leaves(ctx context.Context, step Step) error {
 	if err != nil {
 		return err
 	}
-	left, err := p.settledStorage(ctx, step.Timeout, func(now sandbox.Storage) bool { return p.job.Left == nil && allowed.exceededBy(now) == nil })
+	left, err := p.settledStorage(ctx, step.Timeout, func(now sandbox.Storage) bool { return p.job.Record == nil && allowed.exceededBy(now) == nil })
 	if err != nil {
 		return err
 	}
-	if p.job.Left != nil {
-		p.job.Left(Allowance{len(left.Volumes), len(left.Attachments), len(left.Snapshots)})
+	if p.job.Record != nil {
+		calls := slices.DeleteFunc(p.recorder.Calls(ctx), func(call timeline.Call) bool {
+			return slices.ContainsFunc(p.earlierCalls, func(old timeline.Call) bool { return old.Node == call.Node && old.Start.Equal(call.Start) })
+		})
+		p.job.Record(Allowance{len(left.Volumes), len(left.Attachments), len(left.Snapshots)}, calls)
 	} else if leak := allowed.exceededBy(left); leak != nil {
 		p.failures = append(p.failures, leak)
 	}

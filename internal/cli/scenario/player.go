@@ -57,6 +57,8 @@ type player struct {
 	// oldWarnings came before the pod had written that, and say nothing of what follows.
 	oldWarnings []corev1.Event
 
+	earlierCalls []timeline.Call // than the step try
+
 	healedAt time.Time
 	failures []error // of the steps that do not end the scenario
 	outcome  outcome
@@ -102,7 +104,7 @@ func (p *player) play(ctx context.Context, trial *report.Trial) {
 		trial.Timeline, p.recorder = p.recorder.Stop(ctx), nil
 	}
 	if p.job.OwnsNamespace() {
-		err = errors.Join(err, p.box.DropRetained(ctx), p.box.Close(ctx))
+		err = errors.Join(err, p.box.Close(ctx))
 	}
 	if err != nil {
 		trial.Error = errors.Join(p.outcome.trouble, fmt.Errorf("cleaning up in namespace %s: %w", p.box.Namespace, err)).Error()

@@ -18,6 +18,7 @@ import (
 
 	"github.com/faultcsi/faultcsi/internal/cli/report"
 	"github.com/faultcsi/faultcsi/internal/cli/sandbox"
+	"github.com/faultcsi/faultcsi/internal/cli/timeline"
 	"github.com/faultcsi/faultcsi/internal/pods"
 	"github.com/faultcsi/faultcsi/internal/poll"
 	"github.com/faultcsi/faultcsi/pkg/faulttest"
@@ -56,8 +57,9 @@ type Job struct {
 	ResetBackoff bool
 	// Inspect, unless nil, is shown the application once every step has succeeded.
 	Inspect func(context.Context, faulttest.Workload) error
-	// Left, unless nil, is told what the step leaves finds, and that step then accepts anything.
-	Left func(Allowance)
+	// Record, unless nil, is told by the step leaves what it finds, and the calls since try began.
+	// That step then accepts anything.
+	Record func(Allowance, []timeline.Call)
 }
 
 // Unplayed returns the trial of a job that has no verdict yet.
