@@ -64,6 +64,11 @@ func (v *volume) Outage() error {
 	return *cmp.Or(v.power.failure.Load(), &errOff)
 }
 
+func (v *volume) AwaitsContainer() bool {
+	id := v.identity()
+	return len(id.Pods) > 0 && !processes.HasContainer(id)
+}
+
 func (v *volume) WasCut() bool { return v.outage().ID != "" }
 
 func (v *volume) Loss() (_ faults.Loss, onDiskLayer bool) {

@@ -65,7 +65,7 @@ func (v *volume) vacate() error {
 	var err error
 	if v.hasFilesystem() {
 		err = v.unmountEverywhere()
-	} else if !poll.Within(poll.Briefly, v.containersAreGone) {
+	} else if !poll.Within(poll.Briefly, func() bool { return v.containersAreGone() && v.isClosed() }) {
 		err = errStillOpen
 	}
 	if err != nil || !v.stored.HasDiskLayer() {

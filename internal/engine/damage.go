@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -13,6 +14,8 @@ const (
 	idleFactor = 20
 	// longestJobWait bounds how long a call waits for the jobs that it has started.
 	longestJobWait = 5 * time.Second
+	// longestPostponement bounds how long a Damage can say that it is premature.
+	longestPostponement = time.Minute
 )
 
 // strike gives a Damage its chance, unless it has won one already, and applies it.
@@ -21,6 +24,9 @@ func (s *ruleSet) strike(ctx context.Context, r *rule) error {
 		return s.aim(ctx, r)
 	}
 	damage := r.parsed.Fault.Damage
+	if postponed := s.postpone(r); postponed {
+		return nil
+	}
 	if v, ok := s.owner.(*volumeRules); ok && damage.ApplyTogether != nil && v.shares(r) {
 		return v.strikeTogether(ctx, r)
 	}
@@ -39,6 +45,24 @@ func (s *ruleSet) strike(ctx context.Context, r *rule) error {
 		return err
 	}
 	return s.noteApplied(r, own, again, cured)
+}
+
+// postpone puts off a Damage that says that it is premature.
+func (s *ruleSet) postpone(r *rule) (postponed bool) {
+	premature := r.parsed.Fault.Damage.Premature
+	if premature == nil {
+		return false
+	}
+	reason, now := premature(s.env(r)), s.engine.Clock.Now()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	r.postponedSince = cmp.Or(r.postponedSince, now)
+	if reason == nil || r.record("") != nil || now.Sub(r.postponedSince) >= longestPostponement {
+		r.hint, r.postponedSince = "", time.Time{}
+		return false
+	}
+	r.hint, r.strikeErr, r.notBefore = reason.Error(), nil, now.Add(retryInterval/4)
+	return true
 }
 
 // winChance returns the Damage's stored record if it is to be applied, and else nil.

@@ -273,7 +273,6 @@ func (v fakeVolume) Facts() (f VolumeFacts) {
 
 type fakeKernel struct {
 	faults.VolumeState
-	faults.Power
 	v fakeVolume
 }
 

@@ -51,6 +51,8 @@ type rule struct {
 	job *job
 	// notBefore is the earliest time for the next attempt at a Damage.
 	notBefore time.Time
+	// postponedSince is set while the Damage says that it is premature.
+	postponedSince time.Time
 
 	// strikeErr is why the last attempt to strike came to nothing, and healErr why the
 	// last reconcile could not clear the leftovers. hint is a doubt that does not stop the rule.
@@ -109,6 +111,7 @@ func (r *rule) release() {
 // rearm forgets the mount that has gone.
 func (r *rule) rearm() {
 	r.HadChance, r.strikeErr, r.notBefore = false, nil, time.Time{}
+	r.hint, r.postponedSince = "", time.Time{}
 	for _, rec := range r.Records {
 		rec.Outlived = true
 	}

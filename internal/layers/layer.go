@@ -48,11 +48,13 @@ type Layer struct {
 	mountPoint string
 	conn       *process.Conn[order, notice]
 	serial     atomic.Uint64
+	// events is nil while no one listens, as in `faultcsi cleanup`.
+	events atomic.Pointer[Events]
 	// stalled is set from before a rule that stalls the disk is in force, until it no longer is.
 	stalled atomic.Bool
 }
 
-func (l *Layer) relay(events Events) {
+func (l *Layer) relay() {
 	handle := func(ctx context.Context, n notice) (err error) {
 		defer func() {
 			if cause := recover(); cause != nil {
@@ -60,10 +62,14 @@ func (l *Layer) relay(events Events) {
 				err = fmt.Errorf("the driver panicked: %v", cause)
 			}
 		}()
-		if n.Finish {
-			return events.Finish(ctx, n.Key)
+		events := l.events.Load()
+		if events == nil {
+			return nil
 		}
-		events.Changed()
+		if n.Finish {
+			return (*events).Finish(ctx, n.Key)
+		}
+		(*events).Changed()
 		return nil
 	}
 	l.conn.Serve(handle)

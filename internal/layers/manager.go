@@ -159,8 +159,8 @@ func (m *Manager) ReadOnly(mountPoint string) bool {
 func (m *Manager) Forget(mountPoint string) error { return os.RemoveAll(string(m.dir(mountPoint))) }
 
 // Connect returns the layer at a mount point, adopting one that an earlier driver
-// started. It returns the same Layer, with the first call's events, until Stop, and
-// ErrLost if the layer has no process. It does not wait for the process to answer.
+// started. It returns the same Layer until Stop, and ErrLost if the layer has no process.
+// The first events that are not nil stay. It does not wait for the process to answer.
 func (m *Manager) Connect(mountPoint string, events Events) (*Layer, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -175,7 +175,10 @@ func (m *Manager) Connect(mountPoint string, events Events) (*Layer, error) {
 		}
 		layer = &Layer{manager: m, mountPoint: mountPoint, conn: process.NewConn[order, notice](conn)}
 		m.connected[mountPoint] = layer
-		go layer.relay(events)
+		defer func() { go layer.relay() }() // By then it has its events.
+	}
+	if events != nil {
+		layer.events.CompareAndSwap(nil, &events)
 	}
 	if layer.Lost() {
 		return nil, ErrLost

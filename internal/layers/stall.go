@@ -34,7 +34,7 @@ func (m *Manager) DropRules(mountPoint string) error {
 }
 
 func (m *Manager) unlessLost(mountPoint string, use func(*Layer) error) error {
-	layer, err := m.Connect(mountPoint, noEvents{})
+	layer, err := m.Connect(mountPoint, nil)
 	if err == nil {
 		err = use(layer)
 	}
@@ -43,10 +43,3 @@ func (m *Manager) unlessLost(mountPoint string, use func(*Layer) error) error {
 	}
 	return err
 }
-
-// noEvents serves a process that runs no rules, such as `faultcsi cleanup`. A driver
-// has connected to each of its layers before it changes the layer's volume.
-type noEvents struct{}
-
-func (noEvents) Changed()                             {}
-func (noEvents) Finish(context.Context, string) error { return nil }

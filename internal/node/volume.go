@@ -17,7 +17,6 @@ type engineVolume struct {
 func newEngineVolume(n *Node, stored *storage.Volume) *engineVolume {
 	v := &engineVolume{node: n, stored: stored, roles: damage.On(stored, damage.Supply{InCluster: n.cluster != nil, Disks: n.layers})}
 	v.roles.Layer = v
-	v.layer(faults.OfDisk) // The first to connect gets its events, and a power cut could otherwise be that.
 	return v
 }
 

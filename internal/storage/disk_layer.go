@@ -65,7 +65,9 @@ func (v *Volume) attachImageReadOnly() (*loop.Device, error) {
 // dropLostDevices frees the devices of a disk layer that was lost, once nothing of
 // ours has them mounted. They can never work again, and new ones take their place.
 func (v *Volume) dropLostDevices() error {
-	if state := v.State(); !v.diskLayerLost() || len(state.Targets) > 0 || mountpoint.IsMounted(state.Staging) {
+	state := v.State()
+	blocked := state.Outage.Phase == Returning && !state.Block // Its targets are not on the device.
+	if !v.diskLayerLost() || len(state.Targets) > 0 && !blocked || mountpoint.IsMounted(state.Staging) {
 		return nil
 	}
 	v.unwatch()

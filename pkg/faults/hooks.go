@@ -115,6 +115,9 @@ type Damage struct {
 	// Blocked says why the rule is pending, and may be nil. It is asked again after
 	// a second, or after twenty times as long as it took if that is more.
 	Blocked func(context.Context, Env) error
+	// Premature says why the damage would do more a little later, and may be nil. The
+	// rule stays armed with that reason, and strikes all the same after a minute.
+	Premature func(Env) error
 	// Apply makes the damage, and must be safe to repeat. An UndoRecord with no
 	// target is already stored. The rule has fired once Apply has succeeded. It is
 	// called again after the time that it returns, unless that is zero.

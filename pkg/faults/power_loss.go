@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 )
 
 // Keep says which of a disk's unflushed sectors survive a power cut.
@@ -51,11 +52,16 @@ func init() {
 			Instant:       true,
 			DespiteStall:  true,
 			Blocked:       nothingToCut,
+			Premature:     nothingToKill,
 			ApplyTogether: func(_ context.Context, all []Env) error { return cutPower(all...) },
 		},
 		Undo: restorePower,
 	})
 }
+
+var errNoContainer = errors.New("no running container mounts the volume")
+
+func isPublished(v Volume) bool { return len(v.State.Targets()) > 0 }
 
 // onNode reports whether the rule is the Node's, in a hook that runs outside any call.
 func (s Env) onNode() bool { return s.Volume.State == nil }
@@ -64,35 +70,47 @@ func nothingToCut(_ context.Context, s Env) error {
 	if !s.onNode() {
 		return s.Volume.Power.CanCut()
 	}
-	if !slices.ContainsFunc(s.Node.Volumes(), func(v Volume) bool { return len(v.State.Targets()) > 0 && v.Power.CanCut() == nil }) {
+	if volumes, _ := poweredBy(s); !slices.ContainsFunc(volumes, isPublished) {
 		return errors.New("the node has no volume in use whose power can be cut")
 	}
 	return nil
 }
 
-// poweredBy returns the volumes that a rule cuts.
-func poweredBy(s Env) (volumes []Power) {
+// nothingToKill keeps a rule that was there before its pod from striking ahead of the pod's containers.
+func nothingToKill(s Env) error {
+	volumes, _ := poweredBy(s)
+	if !slices.ContainsFunc(volumes, func(v Volume) bool { return isPublished(v) && !v.Power.AwaitsContainer() }) && slices.ContainsFunc(volumes, isPublished) {
+		return errNoContainer
+	}
+	return nil
+}
+
+// poweredBy returns the volumes that a rule cuts, and why it leaves out each other one that a pod has.
+func poweredBy(s Env) (volumes []Volume, leftOut []error) {
 	if !s.onNode() {
-		return []Power{s.Volume.Power}
+		return []Volume{s.Volume}, nil
 	}
 	for _, volume := range s.Node.Volumes() {
-		if volume.Power.CanCut() == nil {
-			volumes = append(volumes, volume.Power)
+		if err := volume.Power.CanCut(); err == nil {
+			volumes = append(volumes, volume)
+		} else if isPublished(volume) && volume.Power.Outage() == nil {
+			leftOut = append(leftOut, err)
 		}
 	}
-	return volumes
+	return volumes, leftOut
 }
 
 // cutPower makes one cut of all the volumes of some firings. Given the Env of a Node's
 // rule, it cuts the whole node. restorePower is its Undo.
 func cutPower(firings ...Env) error {
 	var cuts []PowerCut
-	volumes := make([][]Power, len(firings))
+	outcomes := make([]cutOutcome, len(firings))
 	for i, s := range firings {
-		volumes[i] = poweredBy(s)
-		for _, volume := range volumes[i] {
+		outcomes[i].volumes, outcomes[i].leftOut = poweredBy(s)
+		outcomes[i].killsNothing = nothingToKill(s) != nil
+		for _, volume := range outcomes[i].volumes {
 			cuts = append(cuts, PowerCut{
-				Volume: volume, ID: fmt.Sprint(s.FirstFired.UnixNano(), s.Random),
+				Volume: volume.Power, ID: fmt.Sprint(s.FirstFired.UnixNano(), s.Random),
 				Keep: keepOption.of(s.Rule), Seed: math.Float64bits(s.Random),
 			})
 		}
@@ -102,23 +120,38 @@ func cutPower(firings ...Env) error {
 	}
 	var failures []error
 	for i, s := range firings {
-		failures = append(failures, noteLoss(s, volumes[i]))
+		if remark := outcomes[i].String(); remark != "" {
+			failures = append(failures, s.UndoLog.Record(UndoRecord{Remark: remark}))
+		}
 	}
 	return errors.Join(failures...)
 }
 
-// noteLoss lets a user see whether the cut has put the application to the test.
-func noteLoss(s Env, volumes []Power) error {
+// cutOutcome lets a user see whether a rule's cut has put the application to the test.
+type cutOutcome struct {
+	volumes      []Volume
+	leftOut      []error
+	killsNothing bool
+}
+
+func (o cutOutcome) String() string {
+	var remarks []string
 	var total Loss
 	known := false
-	for _, volume := range volumes {
-		loss, onDiskLayer := volume.Loss()
+	for _, volume := range o.volumes {
+		loss, onDiskLayer := volume.Power.Loss()
 		total, known = total.Plus(loss), known || onDiskLayer
 	}
-	if !known {
-		return nil
+	if known {
+		remarks = append(remarks, fmt.Sprintf("lost %d of %d unflushed sectors", total.Lost, total.Unflushed))
 	}
-	return s.UndoLog.Record(UndoRecord{Remark: fmt.Sprintf("lost %d of %d unflushed sectors", total.Lost, total.Unflushed)})
+	if o.killsNothing {
+		remarks = append(remarks, "no container was running on the volume")
+	}
+	if len(o.leftOut) > 0 {
+		remarks = append(remarks, fmt.Sprintf("left out %d of the node's volumes: %v", len(o.leftOut), o.leftOut[0]))
+	}
+	return strings.Join(remarks, "; ")
 }
 
 func restorePower(ctx context.Context, s Env, m UndoRecord) error {

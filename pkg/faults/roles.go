@@ -78,6 +78,8 @@ type Device interface {
 type Power interface {
 	// CanCut says why the power cannot be cut now.
 	CanCut() error
+	// AwaitsContainer reports whether pods have the volume, and none of their containers does now.
+	AwaitsContainer() bool
 	// Outage says why the volume has not come back from a cut. It is nil if it has.
 	Outage() error
 	// WasCut reports whether the volume has ever had a cut, and Loss what the last one

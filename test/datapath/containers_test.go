@@ -149,6 +149,7 @@ func TestNoContainerCanStartWhileThePowerIsOff(t *testing.T) {
 	p := k.publish(ext4, "data", thePod)
 	p.sh("mkdir part; sync .")
 	part := k.bindSubPath(p, "part")
+	k.runMounting(thePod, "app", p.Target)
 	outsider := k.run(anotherPod, "outsider", `cd "$1"`, p.Target)
 	p.SetRules("power-loss").AwaitState("power-loss", faults.Active)
 	k.Kill()
@@ -160,6 +161,26 @@ func TestNoContainerCanStartWhileThePowerIsOff(t *testing.T) {
 	equal(t, "firings", p.AwaitState("power-loss", faults.Done).Fired, 1)
 	p.wantWorking()
 	must(t, errorOf(os.Stat(part)))
+}
+
+func TestACutWaitsForThePodsContainer(t *testing.T) {
+	k := startKubelet(t)
+	p := k.publish(ext4, "data", thePod)
+	rule := p.SetRules("power-loss").Status().Rules[0]
+	equal(t, "the rule", fmt.Sprintf("%s, %d, %s", rule.State, rule.Fired, rule.Reason), "armed, 0, no running container mounts the volume")
+	app := k.runMounting(thePod, "app", p.Target)
+	equal(t, "the reason", p.AwaitState("power-loss", faults.Done).Reason, "")
+	equal(t, "it was killed", app.wasKilled(), true)
+}
+
+func TestANodesRuleSaysWhatItLeftOut(t *testing.T) {
+	k := startKubelet(t)
+	k.runMounting(thePod, "app", k.publish(ext4, "data", thePod).Target)
+	k.publish(block, "raw", anotherPod)
+	k.api.Annotate(k.node, faults.RulesKey, "power-loss")
+	testenv.Eventually(t, "the Node's status", func() bool {
+		return strings.Contains(k.api.Annotation(k.node, faults.StatusKey), "left out 1 of the node's volumes: a raw block volume")
+	})
 }
 
 func TestWithNoClusterNothingIsKilled(t *testing.T) {

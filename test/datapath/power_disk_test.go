@@ -136,6 +136,28 @@ func TestACutEndsWhatIsHeld(t *testing.T) {
 	}
 }
 
+func TestAVolumeComesBackOnANewDiskLayer(t *testing.T) {
+	for name, replaceLayer := range map[string]func(*pod){
+		"lost": func(p *pod) { p.KillLayer() },
+		// An ext4 that has yet to grow does so as a copy, on a new device.
+		"grown": func(p *pod) { p.Size *= 2; p.Do(faults.ControllerExpandVolume) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			on(t, []setup{diskExt4}, func(t *testing.T, p *pod) {
+				p.open("open", 0)
+				p.SetRules("power-loss").AwaitState("power-loss", faults.Active)
+				replaceLayer(p)
+				p.awaitPower("power-loss")
+				p.wantWorking()
+				equal(t, "it has its size", int64(p.usage().Blocks)*pageSize > p.Size*3/4, true)
+				p.SetRules("disk-error op=read")
+				wantErrno(t, "a read", errorOf(p.readDisk()), unix.EIO)
+				p.SetRules("none")
+			})
+		})
+	}
+}
+
 func TestPowerLossKillsTheContainersThatWereGivenARawDevice(t *testing.T) {
 	k := startKubelet(t)
 	p := k.publish(diskBlock, "data", thePod)
@@ -145,7 +167,9 @@ func TestPowerLossKillsTheContainersThatWereGivenARawDevice(t *testing.T) {
 		return k.run(thePod, name, fmt.Sprintf(`mount -t tmpfs none /dev; mknod /dev/%s b %d %d`, name, unix.Major(device.Rdev), unix.Minor(device.Rdev)))
 	}
 	idle, privileged, elsewhere := withNode("xvda"), withNode("loop7"), k.run(thePod, "elsewhere", `exec 3<"$1"`, p.Target)
-	p.SetRules("power-loss").AwaitState("power-loss", faults.Done)
+	p.open("", 0) // It stands for a process outside the pod.
+	p.SetRules("power-loss").AwaitState("power-loss", faults.Active)
+	p.awaitPower("power-loss")
 	equal(t, "one that has a node was killed", idle.wasKilled(), true)
 	equal(t, "one that has it open was killed", elsewhere.wasKilled(), true)
 	equal(t, "one that has all the node's devices was killed", privileged.wasKilled(), false)

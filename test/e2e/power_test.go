@@ -86,7 +86,7 @@ func withSecondClaim(claim string) func(*corev1.Pod) {
 
 func TestPowerLossRestartsOnlyTheContainersThatMountTheClaim(t *testing.T) {
 	t.Parallel()
-	for _, class := range []string{"faultcsi", "faultcsi-fuse"} {
+	for _, class := range []string{"faultcsi-disk", "faultcsi-fuse"} {
 		t.Run(class, func(t *testing.T) {
 			t.Parallel()
 			s := newScene(t)
@@ -128,6 +128,22 @@ func TestARuleOnANamespaceCutsBothClaimsOfAPodOnce(t *testing.T) {
 	s.must(err)
 	s.wantKilledOnce("app", "app")
 	s.shows(s.sh("app", "cat /data/file /wal/file; touch /data/new /wal/new"), "/data\n/wal")
+}
+
+// The rule is there before the pod, which gives the volume the disk layer.
+func TestPowerLossOnARawBlockClaim(t *testing.T) {
+	t.Parallel()
+	s := newScene(t)
+	s.claim("data", asBlock, withRules("power-loss after=3s"))
+	s.pod("app", "data", withDevice, withContainer("privileged"), func(p *corev1.Pod) {
+		p.Spec.Containers[1].SecurityContext = &corev1.SecurityContext{Privileged: new(true)}
+	})
+	s.wantKilledOnce("app", "app")
+	s.wantSpared("app", "privileged")
+	s.eventually("the device to work", func() error {
+		_, err := s.exec("app", "sh", "-c", "echo written | dd of=/dev/data conv=fsync")
+		return err
+	})
 }
 
 func TestPowerLossOnANodeCutsAllItsVolumes(t *testing.T) {

@@ -3,6 +3,7 @@ package processes
 import (
 	"context"
 	"errors"
+	"maps"
 	"os"
 	"path"
 	"regexp"
@@ -42,14 +43,10 @@ var readGroups = func(p process) ([]byte, error) { return os.ReadFile(p.path("cg
 // the volumes, and returns how many there were. It does not wait for them to exit.
 // It looks at no process outside the volumes' pods.
 func KillContainers(volumes ...Volume) (killed int, err error) {
-	k := killer{volumes: volumes, seen: map[process]bool{}, spared: map[process]container{}, doomed: map[container]bool{}}
-	for _, v := range volumes {
-		k.pods = append(k.pods, v.Pods...)
-	}
+	k := newKiller(volumes)
 	if len(k.pods) == 0 {
 		return 0, nil
 	}
-	k.nodeSites = sitesOf(process(os.Getpid()).mounts())
 	// A process that has been sent SIGKILL can no longer fork. So once a listing has
 	// nothing new, no child has got away. Only a node that forks without pause uses up the rounds.
 	const mostRounds = 100
@@ -60,6 +57,13 @@ func KillContainers(volumes ...Volume) (killed int, err error) {
 		}
 	}
 	return k.killed, nil
+}
+
+// HasContainer reports whether KillContainers would find any, and kills nothing.
+func HasContainer(v Volume) bool {
+	k := newKiller([]Volume{v})
+	_, _ = k.inspectNew() // What cannot be listed is not found.
+	return slices.Contains(slices.Collect(maps.Values(k.doomed)), true)
 }
 
 type killer struct {
@@ -73,6 +77,17 @@ type killer struct {
 	spared map[process]container
 	doomed map[container]bool
 	killed int
+}
+
+func newKiller(volumes []Volume) *killer {
+	k := &killer{
+		volumes: volumes, nodeSites: sitesOf(process(os.Getpid()).mounts()),
+		seen: map[process]bool{}, spared: map[process]container{}, doomed: map[container]bool{},
+	}
+	for _, v := range volumes {
+		k.pods = append(k.pods, v.Pods...)
+	}
+	return k
 }
 
 func (k *killer) containerOf(p process) container {
