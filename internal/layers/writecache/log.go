@@ -1,6 +1,9 @@
 package writecache
 
-import "sync"
+import (
+	"slices"
+	"sync"
+)
 
 // maxRun is the most sectors that are read at once. preadv takes 1,024 buffers.
 const maxRun = 256
@@ -107,8 +110,8 @@ func (l *undoLog) dropThrough(epoch uint64) {
 func (l *undoLog) unwind(restore func(number int64, before *sector) error) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for i := len(l.entries) - 1; i >= 0; i-- {
-		if err := restore(l.entries[i].number, l.entries[i].before); err != nil {
+	for _, e := range slices.Backward(l.entries) {
+		if err := restore(e.number, e.before); err != nil {
 			return err
 		}
 	}
