@@ -27,11 +27,11 @@ func TestNoAcknowledgedCommitIsLost(t *testing.T) {
 				t.Fatalf("after cut %d: %v", d.cuts, err)
 			}
 		}
-		tr.db.kill()
+		tr.stop()
 		d.wantSoundFilesystem()
 		t.Logf("%d cuts lost none of %d acknowledged commits; %d of them dropped sectors, %d of the %d that were unflushed",
 			d.cuts, len(tr.acknowledged), d.lossyCuts, d.lost, d.unflushed)
-		// A few cuts may all happen to find the disk's cache empty.
+		// A few cuts may happen to spare every sector.
 		if d.cuts >= attempts && d.lost == 0 {
 			t.Error("no cut dropped a sector, so this proves nothing")
 		}

@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -23,8 +24,8 @@ type disk struct {
 	*drivertest.Volume
 	t          *testing.T
 	filesystem faults.Filesystem
-	// flaw is a rule that stays in force through the cuts.
-	flaw string
+	// flaw is a rule that stays in force through the cuts, and held one that lasts until the next.
+	flaw, held string
 
 	cuts int
 	// unflushed and lost count sectors over all cuts, and lossyCuts those that lost any.
@@ -41,15 +42,26 @@ func (d *disk) sync() {
 	must(d.t, unix.Syncfs(int(root.Fd())))
 }
 
+// holdFlush stops the disk at its next flush, when its cache is fullest, until the power is cut.
+func (d *disk) holdFlush() {
+	d.t.Helper()
+	d.held = "hung-disk op=flush"
+	d.SetRules(d.held + "\n" + d.flaw)
+	testenv.Eventually(d.t, "a flush", func() bool {
+		return slices.ContainsFunc(d.Status().Rules, func(r faults.RuleStatus) bool { return r.Fault == "hung-disk" && r.Fired > 0 })
+	})
+}
+
 // cutPower kills nothing, as there is no cluster. The volume stays dead until its files are closed.
 func (d *disk) cutPower() {
 	d.t.Helper()
 	d.cuts++
 	d.SetRules(d.rules())
+	d.held = ""
 }
 
 func (d *disk) rules() string {
-	return fmt.Sprintf("power-loss keep=random seed=%d\n%s", *seed<<20+uint64(d.cuts), d.flaw)
+	return fmt.Sprintf("power-loss keep=random seed=%d\n%s\n%s", *seed<<20+uint64(d.cuts), d.held, d.flaw)
 }
 
 var beyondRepair = regexp.MustCompile(`mount failed|'fsck' found errors`)

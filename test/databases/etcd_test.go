@@ -36,7 +36,7 @@ type etcd struct {
 }
 
 func (e *etcd) create() error {
-	defer e.kill()
+	defer e.stop()
 	return e.startServer()
 }
 

@@ -57,7 +57,7 @@ func (p *postgresql) create() error {
 	if err != nil {
 		return err
 	}
-	defer p.kill()
+	defer p.stop()
 	_, err = p.query(createTables, "CREATE EXTENSION amcheck")
 	return err
 }

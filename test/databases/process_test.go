@@ -70,7 +70,7 @@ func (s *server) start(cmd *exec.Cmd, ready func() error) error {
 		}
 	})
 	if err != nil {
-		s.kill()
+		s.stop()
 		return fmt.Errorf("the server did not start: %w\n%s", err, tail(s.log.String()))
 	}
 	return nil
@@ -79,6 +79,16 @@ func (s *server) start(cmd *exec.Cmd, ready func() error) error {
 func (s *server) kill() {
 	if s.cmd != nil && s.cmd.Process != nil {
 		_ = s.cmd.Process.Kill() // It may have exited by itself.
+	}
+}
+
+func (s *server) wait() {
+	if s.exited != nil {
 		<-s.exited
 	}
+}
+
+func (s *server) stop() {
+	s.kill()
+	s.wait()
 }

@@ -57,3 +57,4 @@ func (s *sqlite) connect() (client, error) {
 
 func (s *sqlite) read() (map[int]string, error) { return readSQL(s.query) }
 func (s *sqlite) kill()                         {}
+func (s *sqlite) wait()                         {}

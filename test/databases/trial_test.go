@@ -26,8 +26,9 @@ type database interface {
 	start() error
 	connect() (client, error)
 	read() (map[int]string, error)
-	// kill ends its server, if one is running.
+	// kill sends SIGKILL to its server, if one is running, and wait returns once that has gone.
 	kill()
+	wait()
 }
 
 // client is one connection to a database.
@@ -64,9 +65,10 @@ func valueOf(id int) string {
 // trial is one database on one disk, and all that the database has promised.
 type trial struct {
 	*disk
-	db     database
-	random *rand.Rand
-	lastID atomic.Int64
+	db        database
+	skipFsync bool
+	random    *rand.Rand
+	lastID    atomic.Int64
 
 	mu           sync.Mutex
 	acknowledged []int
@@ -76,8 +78,8 @@ type trial struct {
 func newTrial(t *testing.T, d *disk, name string, skipFsync bool) *trial {
 	t.Helper()
 	s := settings{dir: d.path(name), sockets: testenv.Dir(t), skipFsync: skipFsync}
-	tr := &trial{disk: d, db: databases[name](s), random: rand.New(rand.NewPCG(*seed, 0))}
-	t.Cleanup(tr.db.kill)
+	tr := &trial{disk: d, db: databases[name](s), skipFsync: skipFsync, random: rand.New(rand.NewPCG(*seed, 0))}
+	t.Cleanup(tr.stop)
 	must(t, os.Mkdir(s.dir, 0o700))
 	must(t, tr.db.create())
 	must(t, tr.db.start())
@@ -85,58 +87,85 @@ func newTrial(t *testing.T, d *disk, name string, skipFsync bool) *trial {
 	return tr
 }
 
-// cutUnderLoad cuts the power while several clients commit, and then kills them and
-// the database. They run on through the cut, and whatever they are told counts.
+func (tr *trial) stop() {
+	tr.db.kill()
+	tr.db.wait()
+}
+
+// load is several clients that commit new records without end.
+type load struct {
+	clients []client
+	writers sync.WaitGroup
+	// remaining counts the commits down to the cut, and due is closed at zero.
+	remaining atomic.Int64
+	due       chan struct{}
+	failed    chan error
+	// deaf is set once an acknowledgement no longer counts.
+	deaf atomic.Bool
+}
+
+// cutUnderLoad cuts the power after a random number of commits, and kills the database.
+//
+// Nothing that a process says after a real cut is heard. One that lives on here can be
+// wrong: SQLite takes a directory that it cannot open for synced. So every other cut holds
+// a flush and kills first, and all that was acknowledged counts. The rest strike while the
+// database runs freely, and count what it acknowledged until the cut was asked for.
 func (tr *trial) cutUnderLoad() {
 	tr.t.Helper()
 	const clients, mostCommits = 4, 150
-	var connected []client
-	var writers sync.WaitGroup
-	var remaining atomic.Int64
-	remaining.Store(1 + tr.random.Int64N(mostCommits))
-	due, failed := make(chan struct{}), make(chan error, clients)
+	l := &load{due: make(chan struct{}), failed: make(chan error, clients)}
+	l.remaining.Store(1 + tr.random.Int64N(mostCommits))
+	kill := func() {
+		tr.db.kill()
+		for _, c := range l.clients {
+			c.kill()
+		}
+	}
+	defer func() {
+		kill()
+		tr.db.wait()
+		l.writers.Wait()
+		for _, c := range l.clients {
+			c.close()
+		}
+	}()
 	for range clients {
 		c, err := tr.db.connect()
 		must(tr.t, err)
-		defer c.close()
-		writers.Go(func() {
-			failed <- tr.write(c, func() {
-				if remaining.Add(-1) == 0 {
-					close(due)
-				}
-			})
-		})
-		connected = append(connected, c)
+		l.clients = append(l.clients, c)
+		l.writers.Go(func() { l.failed <- tr.write(c, l) })
 	}
 	select {
-	case <-due:
-		tr.cutPower()
-	case err := <-failed:
-		tr.t.Errorf("a commit failed with the power on: %v", err)
+	case <-l.due:
+	case err := <-l.failed:
+		tr.t.Fatalf("a commit failed with the power on: %v", err)
 	case <-time.After(patience):
-		tr.t.Error("the commits have stalled")
+		tr.t.Fatal("the commits have stalled")
 	}
-	tr.db.kill()
-	for _, c := range connected {
-		c.kill()
+	if tr.cuts%2 == 0 && !tr.skipFsync {
+		tr.holdFlush()
+		kill()
+	} else {
+		l.deaf.Store(true)
 	}
-	writers.Wait()
-	if tr.t.Failed() {
-		tr.t.FailNow()
-	}
+	tr.cutPower()
 }
 
 // write commits new records until one fails.
-func (tr *trial) write(c client, committed func()) error {
+func (tr *trial) write(c client, l *load) error {
 	for {
 		id := int(tr.lastID.Add(1))
 		if err := c.commit(id, valueOf(id)); err != nil {
 			return err
 		}
-		tr.mu.Lock()
-		tr.acknowledged = append(tr.acknowledged, id)
-		tr.mu.Unlock()
-		committed()
+		if !l.deaf.Load() {
+			tr.mu.Lock()
+			tr.acknowledged = append(tr.acknowledged, id)
+			tr.mu.Unlock()
+		}
+		if l.remaining.Add(-1) == 0 {
+			close(l.due)
+		}
 	}
 }
 

@@ -147,11 +147,7 @@ func jobs(b *testing.B) []job {
 
 func benchVolume(b *testing.B, driver *drivertest.Driver, s setup) *drivertest.Volume {
 	b.Helper()
-	return upWithData(b, s.volume(driver, s.String()))
-}
-
-func upWithData(b *testing.B, v *drivertest.Volume) *drivertest.Volume {
-	b.Helper()
+	v := s.volume(driver, s.String())
 	v.Size = benchVolumeSize
 	b.Cleanup(v.Up().Down)
 	output(b, inDirectory(v.Target, makeData))

@@ -14,7 +14,6 @@ import (
 
 	"github.com/faultcsi/faultcsi/internal/testing/drivertest"
 	"github.com/faultcsi/faultcsi/internal/testing/testenv"
-	"github.com/faultcsi/faultcsi/pkg/faults"
 )
 
 // depths are the numbers of direct requests that are kept under way.
@@ -24,20 +23,13 @@ func directIO(pattern, size string, depth int) string {
 	return fmt.Sprintf("--direct=1 --ioengine=libaio --rw=%s --bs=%s --iodepth=%d", pattern, size, depth)
 }
 
-func benchDisk(b *testing.B, driver *drivertest.Driver) *drivertest.Volume {
-	b.Helper()
-	v := driver.Volume("disk", faults.Ext4)
-	v.Parameters[faults.DiskLayerKey] = "always"
-	return upWithData(b, v)
-}
-
 // BenchmarkDiskLayer reports the median operations a second of a plain volume and of an
 // idle disk layer. On direct I/O, nbdkit takes turns with them.
 //
 //	go test ./test/datapath -run '^$' -bench 'DiskLayer|SlowDisk' -benchtime 1x
 func BenchmarkDiskLayer(b *testing.B) {
 	driver := drivertest.Start(b)
-	ours := []contender{{"plain", benchVolume(b, driver, ext4).Target}, {"disk-layer", benchDisk(b, driver).Target}}
+	ours := []contender{{"plain", benchVolume(b, driver, ext4).Target}, {"disk-layer", benchVolume(b, driver, diskExt4).Target}}
 	buffered := []string{"write-1M", "read-1M", "randwrite-4k-fsync", "randread-4k-cached", "randrw-4k", "small-files"}
 	compare(b, ours, slices.DeleteFunc(jobs(b), func(j job) bool { return !slices.Contains(buffered, j.name) }))
 
@@ -79,7 +71,7 @@ func mountNBDKit(b *testing.B) string {
 // BenchmarkSlowDisk reports what direct reads get under slow-disk, as a percentage of what was
 // asked: their whole latency for time=, and their throughput for iops= and rate=.
 func BenchmarkSlowDisk(b *testing.B) {
-	v := benchDisk(b, drivertest.Start(b))
+	v := benchVolume(b, drivertest.Start(b), diskExt4)
 	for _, depth := range depths {
 		report := func(option, size string, share func(iops float64) float64) {
 			b.Run(fmt.Sprintf("depth=%d/%s", depth, option), func(b *testing.B) {
