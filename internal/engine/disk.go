@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/faultcsi/faultcsi/pkg/faults"
@@ -16,8 +17,12 @@ import (
 // files, and so is a job. The rule's record lasts for the stretch, and is Applied once
 // the aiming is complete.
 
-// stallCheckInterval is how often a wait for a job looks whether the disk has stalled.
-const stallCheckInterval = 100 * time.Millisecond
+const (
+	// stallCheckInterval is how often a wait for a job looks whether the disk has stalled.
+	stallCheckInterval = 100 * time.Millisecond
+	// mappingCheckInterval is short, so that the rules are in force before the pod starts.
+	mappingCheckInterval = 50 * time.Millisecond
+)
 
 var (
 	errStalled    = errors.New("waiting for the volume's disk, which does not answer")
@@ -54,6 +59,17 @@ func (s *ruleSet) admitToDiskLocked(r *rule) bool {
 		s.markUnsavedLocked(SurvivesKill)
 	}
 	return true
+}
+
+// spareMapping leaves out the rules that kubelet's mapping of a raw block volume would
+// meet, until that is done. The pod has not started by then.
+func (v *volumeRules) spareMapping(rules []LayerRule) []LayerRule {
+	meetsSync := func(r LayerRule) bool { return r.Rule.MeetsSync() }
+	if !slices.ContainsFunc(rules, meetsSync) || v.volume.CheckMapped() {
+		return rules
+	}
+	v.wakeAfter(mappingCheckInterval)
+	return slices.DeleteFunc(rules, meetsSync)
 }
 
 // aim finds a disk rule's blocks, gives the rule to the layer, and runs its Begin hook.

@@ -63,6 +63,9 @@ func (v *volumeRules) tellLayer(ctx context.Context, kind faults.LayerKind) erro
 	if next.layer != nil && (kind == faults.OfFiles && v.roles().Power.Outage() == nil || kind == faults.OfDisk && len(v.volume.Facts().Targets) > 0) {
 		next.rules, next.changes = v.rulesFor(kind)
 	}
+	if kind == faults.OfDisk {
+		next.rules = v.spareMapping(next.rules)
+	}
 	// A new driver must find the keys under which the layer counts, and the records.
 	if len(next.rules) > 0 {
 		v.logFailure("storing the rules", v.save())

@@ -77,6 +77,9 @@ type Volume interface {
 	// Layer returns the layer that serves the volume, or nil. One layer is always
 	// the same value.
 	Layer(faults.LayerKind) Layer
+	// CheckMapped is false while kubelet has yet to sync a raw block volume for a new pod.
+	// If a rule held that up, no loop device of the machine could be attached or detached.
+	CheckMapped() bool
 	// LayerCounts gives the counts of the present or the last layer, by LayerRule.Key.
 	LayerCounts(faults.LayerKind) map[string]LayerCount
 }

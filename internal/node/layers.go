@@ -16,6 +16,8 @@ func (v *engineVolume) UseLayer(kind faults.LayerKind, use bool) {
 	}
 }
 
+func (v *engineVolume) CheckMapped() bool { return v.stored.CheckMapped() }
+
 // hasLayer reports whether the volume has a layer, live or lost.
 func (v *engineVolume) hasLayer(kind faults.LayerKind) bool {
 	if kind == faults.OfDisk {

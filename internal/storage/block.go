@@ -37,6 +37,10 @@ func (v *Volume) blockSource(readOnly bool) (string, error) {
 	if v.diskLayerLost() {
 		return "", failf(ErrWrongState, "the device of volume %s has failed, and can be attached again once no pod uses it", v.id)
 	}
+	// Each new loop device flushes the one below it: see mapping.go.
+	if err := v.checkNotStalled(); err != nil {
+		return "", err
+	}
 	if err := errors.Join(v.pinDevice(device), loop.MakeSpareNodes()); err != nil || !readOnly {
 		return v.Device(), err
 	}

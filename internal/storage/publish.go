@@ -53,7 +53,7 @@ func (v *Volume) Publish(ctx context.Context, staging string, target Target, acc
 	attributes := bindAttributes(slices.Concat(state.MountOptions, access.MountOptions), target.ReadOnly)
 	if state.Block {
 		source, err = v.blockSource(target.ReadOnly)
-		attributes = 0
+		attributes, target.Unmapped = 0, v.willBeMapped(target.Path)
 	} else {
 		source, err = v.filesystemSource(ctx, others > 0)
 	}

@@ -53,6 +53,8 @@ type Target struct {
 	Exclusive bool `json:"exclusive,omitempty"`
 	// Options are the mount options that Publish was given.
 	Options Digest `json:"options,omitempty"`
+	// Unmapped is set on the disk layer, until kubelet has put its own device on the target.
+	Unmapped bool `json:"unmapped,omitempty"`
 }
 
 // State is all that is stored about a volume.

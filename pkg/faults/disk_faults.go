@@ -36,13 +36,13 @@ func init() {
 	register(Fault{
 		Name:     "bit-rot",
 		Section:  DiskLayer,
-		Summary:  "Reads of a range return wrong bytes, with no error, even where it was cached. The disk is untouched.",
+		Summary:  "Reads of a range return wrong bytes, with no error, even where it was cached. A write to part of such a block stores the rest of it wrong.",
 		Options:  rangeOptions,
 		Symptom:  Symptom{Where: InPod},
 		Provoked: ByDiskActivity,
 		Trials:   []Trial{{Options: "path=*", Misleads: true}},
 		Healing:  WithNewPod,
-		Heals:    "The right bytes come back in place, or at the next mount if the filesystem gave up.",
+		Heals:    "The right bytes come back, but for blocks that were written meanwhile. A filesystem that gave up needs a new mount.",
 		Needs:    Needs{DiskLayer: true},
 		Check: func(r Rule) error {
 			if !hasRange(r) {

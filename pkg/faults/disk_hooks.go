@@ -73,6 +73,12 @@ func (e DiskEffect) Then(later DiskEffect) DiskEffect {
 	return later
 }
 
+// MeetsSync reports whether a disk rule could hold up or fail a sync of the device.
+func (r Rule) MeetsSync() bool {
+	disk := r.Fault.Disk
+	return disk.Stalls != nil || slices.Contains(disk.On(r), DiskFlush)
+}
+
 // StallsDisk reports whether the rule holds requests for longer than the driver could wait.
 func (r Rule) StallsDisk() bool {
 	disk := r.Fault.Disk

@@ -4,6 +4,7 @@ package datapath
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -15,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
 
+	"github.com/faultcsi/faultcsi/internal/storage/mountpoint"
 	"github.com/faultcsi/faultcsi/internal/testing/drivertest"
 	"github.com/faultcsi/faultcsi/internal/testing/testenv"
 	"github.com/faultcsi/faultcsi/pkg/faults"
@@ -100,7 +102,11 @@ func TestAHungDiskBlocksNothingButItsCallers(t *testing.T) {
 		health, err := p.Answer(ctx, faults.NodeGetVolumeHealth)
 		must(t, err)
 		equal(t, "the health tells", strings.Contains(fmt.Sprint(health), "DiskStalled"), true)
-		must(t, p.At("second").Call(ctx, faults.NodePublishVolume))
+		if err := p.At("second").Call(ctx, faults.NodePublishVolume); p.filesystem == faults.RawBlock {
+			drivertest.WantError(t, err, codes.Unavailable, "does not answer")
+		} else {
+			must(t, err)
+		}
 		must(t, p.At("second").Call(ctx, faults.NodeUnpublishVolume))
 		larger := *p.Volume
 		larger.Size *= 2
@@ -137,6 +143,32 @@ func TestAHungDiskHoldsNeitherAMountNorAnUnmount(t *testing.T) {
 		p.SetRules(faults.None)
 		equal(t, "what the last pod left", p.read("more")[1<<20:][:8], "unsynced")
 	})
+}
+
+// Were the flush of kubelet's losetup held, every loop device of the machine would wait.
+// So this has a rule fail it instead.
+func TestNoRuleMeetsKubeletsMappingOfARawVolume(t *testing.T) {
+	d := drivertest.Start(t)
+	v := diskBlock.volume(d, "data").WithRules("disk-error op=flush")
+	devices := filepath.Join(d.Dir, "plugins/kubernetes.io/csi/volumeDevices")
+	v.Target = filepath.Join(devices, "publish/pv/uid")
+	mapped := filepath.Join(devices, "pv/dev/uid")
+	must(t, errors.Join(os.MkdirAll(filepath.Dir(v.Target), 0o750), os.MkdirAll(filepath.Dir(mapped), 0o750), os.WriteFile(mapped, nil, 0o600)))
+	p := &pod{Volume: v.Up(), setup: diskBlock, t: t}
+	must(t, p.write("", witness))
+
+	must(t, unix.Mount(v.Target, mapped, "", unix.MS_BIND, ""))
+	kubelets := output(t, exec.Command("losetup", "--find", "--show", mapped))
+	equal(t, "firings", v.Status().Rules[0].Fired, 0)
+	testenv.Eventually(t, "the rule is in force", func() bool { return errors.Is(p.write("", witness), unix.EIO) })
+
+	output(t, exec.Command("losetup", "--detach", kubelets))
+	must(t, mountpoint.Unmount(mapped))
+	d.Restart()
+	v.SetRules("disk-error op=flush id=again")
+	equal(t, "a sync fails, though kubelet's device has gone", p.write("", witness) != nil, true)
+	v.Down()
+	d.WantNothingLeft()
 }
 
 // A thread that waits for a disk cannot end, and keeps the driver's connections open.

@@ -174,10 +174,11 @@ func TestRulesAndCountsMoveWithTheVolume(t *testing.T) {
 func TestTheDiskLayerAndItsRulesMoveWithTheVolume(t *testing.T) {
 	t.Parallel()
 	s := newScene(t)
-	s.claim("data", blockLayout.claim, withRules("disk-error op=read offset=32Mi bytes=4Ki"))
+	s.claim("data", blockLayout.claim, withRules("disk-error op=read offset=32Mi bytes=4Ki; slow-disk op=flush time=1ms"))
 	const readBadSector = "dd if=/dev/data of=/dev/null bs=4k skip=8192 count=1 iflag=direct || true"
 	blockLayout.start(s, "first", "data", "node1")
 	checksum := blockLayout.fill(s, "first")
+	s.waitFired("data", "slow-disk", 1) // It is in force only once the driver has found kubelet's loop device.
 	s.shows(s.sh("first", readBadSector), "Input/output error")
 	s.deletePod("first")
 

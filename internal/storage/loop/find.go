@@ -34,6 +34,21 @@ func Attached() []Attachment {
 	return attached
 }
 
+// HasFileEndingIn reports whether a device is attached, all the way, to a file whose path has this end.
+func HasFileEndingIn(suffix string) bool {
+	for _, a := range Attached() {
+		if !strings.HasSuffix(a.BackingFile, suffix) {
+			continue
+		}
+		// Opening a device waits until it has been set up.
+		if device, err := open(a.number); err == nil {
+			device.Close()
+			return true
+		}
+	}
+	return false
+}
+
 // each visits the attached devices, passing over one that goes away or whose
 // file is dead. Most belong to others, whose troubles must not become ours.
 func each(visit func(number int, backing string) error) error {
