@@ -74,7 +74,7 @@ func TestAFilesystemThatGaveUpOnDiskErrorsAwaitsARemount(t *testing.T) {
 }
 
 func TestAPathFindsNoBlocksThroughALink(t *testing.T) {
-	on(t, []setup{diskExt4}, func(t *testing.T, p *pod) {
+	on(t, []setup{diskExt4}, func(_ *testing.T, p *pod) {
 		p.sh("ln -s witness link; ln -s . self; mkfifo pipe")
 		p.SetRules("disk-error path=/{link,pipe,self/witness}")
 		p.wantDiskErrorPending("no regular file")
@@ -149,7 +149,7 @@ func TestSlowRequestsOverlap(t *testing.T) {
 // A busy machine can only make these take longer.
 func TestASlowDiskIsNoFasterThanItsRule(t *testing.T) {
 	on(t, []setup{diskBlock}, func(t *testing.T, p *pod) {
-		for _, option := range strings.Fields("time=10ms iops=100 rate=6400Ki") {
+		for _, option := range strings.FieldsSeq("time=10ms iops=100 rate=6400Ki") {
 			p.SetRules("slow-disk " + option)
 			began := time.Now()
 			for range 10 {
