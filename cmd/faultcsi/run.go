@@ -57,7 +57,7 @@ if a scenario could not be played or its rules did not fire. Ctrl-C heals everyt
 }
 
 func provesNothing(trial report.Trial) bool {
-	return len(trial.Expected) == 0 && (trial.Verdict == report.NotFired || trial.Verdict == report.Skipped)
+	return !slices.Contains(trial.Expected, trial.Verdict) && (trial.Verdict == report.NotFired || trial.Verdict == report.Skipped)
 }
 
 // loadJobs reads every file before any is played. A namespace that is given overrides those of running workloads.
@@ -123,8 +123,11 @@ func newRunner(ctx context.Context, kube *genericclioptions.ConfigFlags, progres
 	if *kube.KubeConfig != "" {
 		runner.Replay = append(runner.Replay, "--kubeconfig", *kube.KubeConfig)
 	}
-	if *kube.Context != "" {
-		runner.Replay = append(runner.Replay, "--context", *kube.Context)
+	if runner.Kubeconfig != nil {
+		runner.Replay = append(runner.Replay, "--context", runner.Kubeconfig.CurrentContext)
+	}
+	if *kube.Impersonate != "" {
+		runner.Replay = append(runner.Replay, "--as", *kube.Impersonate)
 	}
 	return runner, runner.Cluster.Faults.CheckInstalled(ctx)
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -28,6 +29,8 @@ type claim struct {
 	// pods are those that have it.
 	pods  []string
 	shape faults.Shape
+	// irreplaceable, unless nil, is why one of those must not be replaced.
+	irreplaceable error
 }
 
 // survey describes the claims that some pod has.
@@ -37,6 +40,7 @@ func survey(ctx context.Context, kube kubernetes.Interface, workload faulttest.W
 		for _, pod := range workload.Pods {
 			if pods.Uses(pod, pvc.Name) && pods.OwnerOf(pod).Kind != pods.Job {
 				c.pods, c.role = append(c.pods, pod.Name), cmp.Or(c.role, roleOf(pod, pvc.Name))
+				c.irreplaceable = cmp.Or(c.irreplaceable, checkReplaceable(ctx, kube, pod, pvc, ownNamespace))
 			}
 		}
 		if len(c.pods) == 0 {
@@ -55,6 +59,14 @@ func survey(ctx context.Context, kube kubernetes.Interface, workload faulttest.W
 		return nil, errors.New("no running pod has a claim that faultcsi serves")
 	}
 	return claims, nil
+}
+
+func checkReplaceable(ctx context.Context, kube kubernetes.Interface, pod corev1.Pod, pvc corev1.PersistentVolumeClaim, ownNamespace bool) error {
+	hasEphemeral := slices.ContainsFunc(pod.Spec.Volumes, func(volume corev1.Volume) bool { return volume.Ephemeral != nil })
+	if metav1.IsControlledBy(&pvc, &pod) || hasEphemeral && !ownNamespace {
+		return fmt.Errorf("pod/%s would take its ephemeral claim with it", pod.Name)
+	}
+	return pods.Check(ctx, kube, []corev1.Pod{pod}, pods.NoGap)
 }
 
 func roleOf(pod corev1.Pod, claim string) string {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/faultcsi/faultcsi/internal/cli/report"
 	"github.com/faultcsi/faultcsi/internal/cli/scenario"
+	"github.com/faultcsi/faultcsi/internal/pods"
 	"github.com/faultcsi/faultcsi/pkg/faulttest"
 )
 
@@ -82,6 +83,11 @@ func (e *explorer) tryWithNoFault(ctx context.Context) (claims []claim, size int
 			e.runner.Progress.Println("Passed over: " + note)
 		}
 		size = len(workload.Pods)
+		for _, pod := range workload.Pods { // A Deployment's pod loses its name when it is replaced.
+			if i := slices.Index(s.Workload, "pod/"+pod.Name); i >= 0 && pods.OwnerOf(pod).Kind == pods.Deployment {
+				e.Application.Workload[i] = pods.OwnerOf(pod).String()
+			}
+		}
 		claims, err = survey(ctx, e.runner.Cluster.Kube, workload, s.OwnsNamespace())
 		return err
 	}})

@@ -75,6 +75,12 @@ func (o Options) whyNot(a attempt) string {
 			return fmt.Sprintf("It does not apply: %v.", err)
 		}
 	}
+	replaces := fault.Healing != faults.InPlace || slices.ContainsFunc(a.provocation(), func(verb string) bool {
+		return verb == scenario.DeletePod || verb == scenario.ReplacePod || verb == scenario.Reattach
+	})
+	if replaces && a.claim.irreplaceable != nil {
+		return fmt.Sprintf("It takes a new pod, but %v.", a.claim.irreplaceable)
+	}
 	if a.onNode && !o.NodeWide && !named {
 		return "It strikes every volume of a node. To run it, name it in --faults or give --node-wide."
 	}

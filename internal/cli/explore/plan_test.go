@@ -1,6 +1,7 @@
 package explore
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -127,6 +128,16 @@ func TestWhatIsSkippedAndWhy(t *testing.T) {
 		got := mustPlan(t, c.options, replicas(1, c.filesystem), c.only)[0].skip
 		if !strings.Contains(got, c.want) || c.want == "" && got != "" {
 			t.Errorf("%s on %q: skipped for %q, want %q", c.only, c.filesystem, got, c.want)
+		}
+	}
+}
+
+func TestAPodThatCannotBeReplacedGetsNoFaultThatTakesANewOne(t *testing.T) {
+	claims := replicas(1, faults.Ext4)[:1]
+	claims[0].irreplaceable = errors.New("no")
+	for fault, skipped := range map[string]bool{"disk-full": false, "read-only": true, "empty-error": true, "stuck-detach": true} {
+		if got := mustPlan(t, Options{Application: running}, claims, fault)[0].skip; got != "" != skipped {
+			t.Errorf("%s: skipped for %q", fault, got)
 		}
 	}
 }

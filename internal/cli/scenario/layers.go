@@ -1,13 +1,17 @@
 package scenario
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/faultcsi/faultcsi/internal/pods"
+	"github.com/faultcsi/faultcsi/internal/poll"
 	"github.com/faultcsi/faultcsi/pkg/faults"
 	"github.com/faultcsi/faultcsi/pkg/faulttest"
 )
@@ -70,7 +74,7 @@ func (p *player) addLayers(ctx context.Context, claims []string, rules []faults.
 	for _, pod := range before {
 		i := slices.IndexFunc(claims, func(claim string) bool { return pods.Uses(*pod, claim) })
 		if i >= 0 && !slices.ContainsFunc(p.watch.pods(), isLive(pod.UID)) {
-			p.runner.noteLayer(p.box.Namespace, claims[i])
+			p.runner.noteLayer(givenLayer{p.box.Namespace, claims[i], p.watch.claims, len(before)})
 		}
 	}
 	if errors.Is(err, faulttest.ErrRefused) {
@@ -79,13 +83,53 @@ func (p *player) addLayers(ctx context.Context, claims []string, rules []faults.
 	return err
 }
 
-func (r *Runner) noteLayer(namespace, claim string) {
+// givenLayer is a claim of a running workload whose pod was replaced to give it a layer.
+type givenLayer struct {
+	namespace, claim string
+	// The workload has so many pods, which use these claims.
+	claims []string
+	size   int
+}
+
+func (r *Runner) noteLayer(given givenLayer) {
 	r.locked(func() {
-		if r.layered == nil {
-			r.layered = map[string][]string{}
-		}
-		if !slices.Contains(r.layered[namespace], claim) {
-			r.layered[namespace] = append(r.layered[namespace], claim)
+		if !slices.ContainsFunc(r.layered, func(old givenLayer) bool { return old.namespace == given.namespace && old.claim == given.claim }) {
+			r.layered = append(r.layered, given)
 		}
 	})
+}
+
+// removeLayer gives a claim's pods a fresh attachment. It does so only while the whole workload is ready,
+// since one more replica that is down might cost a quorum.
+func (r *Runner) removeLayer(ctx context.Context, given givenLayer) error {
+	kube := r.Cluster.Kube
+	waiting, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	err := poll.Until(waiting, "the workload to be ready", func() error {
+		list, err := pods.Using(waiting, kube, given.namespace, given.claims...)
+		var set podSet
+		for _, pod := range list {
+			if pods.OwnerOf(pod).Kind != pods.Job {
+				set = append(set, &pod)
+			}
+		}
+		return cmp.Or(err, set.unready(given.size))
+	})
+	if err != nil {
+		r.Progress.Println(fmt.Sprintf("pvc/%s may keep a layer, which slows it down, until its pod is replaced: %v", given.claim, err))
+		return nil
+	}
+	r.Progress.Println(fmt.Sprintf("Replacing the pod of pvc/%s, to take away the layer that it was given.", given.claim))
+	list, err := pods.Using(ctx, kube, given.namespace, given.claim)
+	if err != nil {
+		return err
+	}
+	stopped, err := pods.Stop(ctx, kube, list)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(awaitGap(ctx, []*pods.Stopped{stopped}, pods.Detached), stopped.Resume(ctx)); err != nil {
+		return err
+	}
+	return poll.Until(ctx, "the new pod of pvc/"+given.claim, func() error { return stopped.Back(ctx) })
 }

@@ -14,7 +14,7 @@ const (
 	fewestChecks = 3
 	// steadyTime tells a pod that is ready from one that runs for a moment between crashes,
 	// or whose end kubelet has yet to report.
-	steadyTime = 2 * time.Second
+	steadyTime = statusLag
 )
 
 // application is what a monitor watches.
@@ -198,9 +198,11 @@ func (m *monitor) awaitHealth(ctx context.Context, limit time.Duration) error {
 		switch late := time.Since(began) >= limit; {
 		case crashing && time.Since(began) >= patience,
 			time.Since(since) >= due && (failing || set.unready(m.size) != nil),
-			late && !held,
+			late && !held && !slices.ContainsFunc(set.containers(), container.starting),
 			m.fingerprint == "" && cannotRun(err):
 			return &unhealthyError{cause: err, allReady: set.unready(m.size) == nil}
+		case late && !held:
+			return fmt.Errorf("after %s, its startup probe still allows it time, so give it more patience: %w", limit, err)
 		case late:
 			return fmt.Errorf("after %s, Kubernetes has not given the application its chance: %w", limit, err)
 		}

@@ -10,6 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/faultcsi/faultcsi/internal/cli/report"
 	"github.com/faultcsi/faultcsi/internal/cli/sandbox"
@@ -49,7 +50,8 @@ type player struct {
 	installing chan error
 
 	injections []*injection
-	stopped    *pods.Stopped
+	stopped    []*pods.Stopped
+	held       []types.UID                           // their pods
 	snapshots  map[string]*unstructured.Unstructured // the latest of each claim
 	created    []*unstructured.Unstructured          // every snapshot
 
@@ -99,7 +101,10 @@ func (p *player) play(ctx context.Context, trial *report.Trial) {
 		return
 	}
 	p.announce("clean up")
-	err = p.undo(ctx)
+	err = errors.Join(p.undo(ctx), p.resume(ctx))
+	if p.watch != nil {
+		p.watch.stop()
+	}
 	if p.recorder != nil {
 		trial.Timeline, p.recorder = p.recorder.Stop(ctx), nil
 	}
@@ -169,7 +174,8 @@ func (p *player) takeSteps(ctx context.Context) error {
 
 func (p *player) do(ctx context.Context, step Step) error {
 	p.announce(step.String())
-	step.Timeout = cmp.Or(step.Timeout, stepTimeout)
+	const ratio = 18 // of the two defaults, which is kept so that more patience is not cut short
+	step.Timeout = cmp.Or(step.Timeout, max(stepTimeout, ratio*p.monitor.patience))
 	v := verbs[step.Verb]
 	if !v.patient {
 		var cancel context.CancelFunc
@@ -223,8 +229,10 @@ func (p *player) conclude(err error, cancelled bool) outcome {
 // undo takes back all that the steps did, other than by creating a namespace.
 func (p *player) undo(ctx context.Context) error {
 	_ = p.awaitSetup(ctx) // It has been killed, if it still ran.
-	if p.job.OwnsNamespace() && p.stopped != nil {
-		p.stopped.Abandon()
+	for _, stopped := range p.stopped {
+		if p.job.OwnsNamespace() {
+			stopped.Abandon()
+		}
 	}
 	errs := []error{p.takeBack(ctx, p.injections), p.resume(ctx)}
 	if p.job.OwnsNamespace() || p.watch == nil {
@@ -235,6 +243,9 @@ func (p *player) undo(ctx context.Context) error {
 	}
 	if len(p.injections) == 0 {
 		return errors.Join(errs...)
+	}
+	if slices.ContainsFunc(p.injections, (*injection).lostSynced) {
+		errs = append(errs, p.runner.forget(p.box.Namespace))
 	}
 	dead, err := p.deadClaims(ctx)
 	if len(dead) > 0 {

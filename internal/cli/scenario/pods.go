@@ -88,27 +88,30 @@ func (p *player) replacePodsOf(ctx context.Context, claims []string, gap pods.Ga
 }
 
 // stop deletes the pods that have the claims, and holds back their successors until resume.
-// If some are held back already, it does nothing.
 func (p *player) stop(ctx context.Context, claims []string) error {
 	return p.stopWhere(ctx, func(pod corev1.Pod) bool { return usesAny(pod, claims) })
 }
 
 func (p *player) stopWhere(ctx context.Context, picks func(corev1.Pod) bool) error {
-	if p.stopped != nil {
-		return nil
-	}
 	all, err := p.box.Kube.CoreV1().Pods(p.box.Namespace).List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return err
 	}
-	list := slices.DeleteFunc(all.Items, func(pod corev1.Pod) bool { return !p.watch.includes(pod) || !picks(pod) })
+	list := slices.DeleteFunc(all.Items, func(pod corev1.Pod) bool {
+		return !p.watch.includes(pod) || !picks(pod) || slices.Contains(p.held, pod.UID)
+	})
 	for _, pod := range list {
 		if !p.job.OwnsNamespace() && slices.ContainsFunc(pod.Spec.Volumes, func(volume corev1.Volume) bool { return volume.Ephemeral != nil }) {
 			return &UnsuitableError{Needs: fmt.Sprintf("a new pod, but pod/%s would take the data of its ephemeral claim with it", pod.Name)}
 		}
 	}
-	if p.stopped, err = pods.Stop(ctx, p.box.Kube, list); err != nil {
+	stopped, err := pods.Stop(ctx, p.box.Kube, list)
+	if err != nil {
 		return err
+	}
+	p.stopped = append(p.stopped, stopped)
+	for _, pod := range list {
+		p.held = append(p.held, pod.UID)
 	}
 	// Until the watch has caught up, the old pods would pass for new ones that are ready.
 	return p.awaitPods(ctx, "the pods to be deleted", func(set podSet) bool {
@@ -121,15 +124,21 @@ func isLive(uid types.UID) func(*corev1.Pod) bool {
 }
 
 func (p *player) resume(ctx context.Context) error {
-	stopped := p.stopped
-	if p.stopped = nil; stopped == nil {
-		return nil
+	var errs []error
+	for _, stopped := range p.stopped {
+		errs = append(errs, stopped.Resume(ctx))
 	}
-	return stopped.Resume(ctx)
+	p.stopped, p.held = nil, nil
+	return errors.Join(errs...)
 }
 
-func awaitGap(ctx context.Context, stopped *pods.Stopped, gap pods.Gap) error {
-	return poll.Until(ctx, "the old pods to let go of their volumes", func() error { return stopped.Reached(ctx, gap) })
+func awaitGap(ctx context.Context, all []*pods.Stopped, gap pods.Gap) error {
+	for _, stopped := range all {
+		if err := poll.Until(ctx, "the old pods to let go of their volumes", func() error { return stopped.Reached(ctx, gap) }); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (p *player) awaitPods(ctx context.Context, what string, reached func(podSet) bool) error {

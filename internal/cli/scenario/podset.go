@@ -160,6 +160,9 @@ func (c container) starts() int32 {
 	return c.RestartCount + 1
 }
 
+// starting reports whether the container runs, and has yet to pass its startup probe.
+func (c container) starting() bool { return c.State.Running != nil && c.Started != nil && !*c.Started }
+
 // hasBackoff reports whether kubelet would wait 20 seconds or more after the container's next crash.
 func (c container) hasBackoff() bool {
 	const forgotten = 10 * time.Minute
@@ -213,7 +216,7 @@ func (set podSet) allowance(then startCounts, slowStart time.Duration) (longest 
 		if c.starts() > then[c.key] {
 			needed = max(needed, slowStart)
 		}
-		if c.Started != nil && !*c.Started {
+		if c.starting() {
 			needed += timeToFail(c.spec.StartupProbe)
 		}
 		longest = max(longest, needed)

@@ -3,7 +3,6 @@ package scenario
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -19,7 +18,6 @@ import (
 	"github.com/faultcsi/faultcsi/internal/cli/report"
 	"github.com/faultcsi/faultcsi/internal/cli/sandbox"
 	"github.com/faultcsi/faultcsi/internal/cli/timeline"
-	"github.com/faultcsi/faultcsi/internal/pods"
 	"github.com/faultcsi/faultcsi/internal/poll"
 	"github.com/faultcsi/faultcsi/pkg/faulttest"
 )
@@ -43,9 +41,9 @@ type Runner struct {
 	Hasty bool
 
 	mu      sync.Mutex
-	scratch string              // a directory, made when first needed
-	opened  []string            // the namespaces that were made
-	layered map[string][]string // by namespace, the claims of running workloads that were given a layer
+	scratch string   // a directory, made when first needed
+	opened  []string // the namespaces that were made
+	layered []givenLayer
 }
 
 // Job is a scenario to play.
@@ -128,11 +126,8 @@ func (r *Runner) Close(ctx context.Context) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	errs := []error{os.RemoveAll(r.scratch)}
-	for namespace, claims := range r.layered {
-		for _, claim := range claims { // one at a time, so that a quorum holds
-			r.Progress.Println(fmt.Sprintf("Replacing the pod of pvc/%s, to take away the layer that it was given.", claim))
-			errs = append(errs, r.restart(ctx, namespace, claim))
-		}
+	for _, given := range r.layered {
+		errs = append(errs, r.removeLayer(ctx, given))
 	}
 	if r.Hasty {
 		return errors.Join(errs...)
@@ -147,22 +142,6 @@ func (r *Runner) Close(ctx context.Context) error {
 		}))
 	}
 	return errors.Join(errs...)
-}
-
-// restart gives a claim's pods a fresh attachment, and waits until they are back.
-func (r *Runner) restart(ctx context.Context, namespace, claim string) error {
-	list, err := pods.Using(ctx, r.Cluster.Kube, namespace, claim)
-	if err != nil {
-		return err
-	}
-	stopped, err := pods.Stop(ctx, r.Cluster.Kube, list)
-	if err != nil {
-		return err
-	}
-	if err := errors.Join(awaitGap(ctx, stopped, pods.Detached), stopped.Resume(ctx)); err != nil {
-		return err
-	}
-	return poll.Until(ctx, "the new pod of pvc/"+claim, func() error { return stopped.Back(ctx) })
 }
 
 func (r *Runner) locked(change func()) {
@@ -180,7 +159,7 @@ func (r *Runner) environment(namespace string) (_ []string, err error) {
 			return nil, err
 		}
 	}
-	state, kubeconfig := filepath.Join(r.scratch, namespace, "state"), filepath.Join(r.scratch, namespace, "kubeconfig")
+	state, kubeconfig := r.stateDir(namespace), filepath.Join(r.scratch, namespace, "kubeconfig")
 	if err := os.MkdirAll(state, 0o700); err != nil {
 		return nil, err
 	}
@@ -194,4 +173,14 @@ func (r *Runner) environment(namespace string) (_ []string, err error) {
 		current.Namespace = namespace
 	}
 	return append(env, clientcmd.RecommendedConfigPathEnvVar+"="+kubeconfig), clientcmd.WriteToFile(*config, kubeconfig)
+}
+
+func (r *Runner) stateDir(namespace string) string {
+	return filepath.Join(r.scratch, namespace, "state")
+}
+
+// forget empties the check's memory, so that later scenarios are not blamed for data that one has destroyed.
+func (r *Runner) forget(namespace string) (err error) {
+	r.locked(func() { err = os.RemoveAll(r.stateDir(namespace)) })
+	return err
 }

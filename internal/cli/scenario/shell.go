@@ -30,13 +30,13 @@ func (s Shell) Run(ctx context.Context, command string) (string, error) {
 	cmd.Env = append(os.Environ(), s.Env...)
 	cmd.Stdout, cmd.Stderr = &output, &output
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
-	cmd.WaitDelay = time.Second // for a child in the background, which holds the output open
+	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGTERM) }
+	cmd.WaitDelay = 3 * time.Second // to clean up after that signal, or for a child in the background that holds the output open
 	if err := cmd.Start(); err != nil {
 		return "", err
 	}
 	err := cmd.Wait()
-	_ = cmd.Cancel() // It fails if the group is empty, as it usually is.
+	_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) // It fails if the group is empty, as it usually is.
 
 	text := strings.TrimSpace(strings.ToValidUTF8(string(output), "\uFFFD"))
 	switch {

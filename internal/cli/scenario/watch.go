@@ -25,13 +25,14 @@ type podWatch struct {
 	// claims, unless nil, narrows the application to the pods that use one of them.
 	claims []string
 
+	stop    func()
 	store   cache.Store
 	changes chan struct{}
 	// known pods were part of the application in health, and stay so if they end.
 	known []types.UID
 }
 
-// watchPods follows the pods until ctx ends.
+// watchPods follows the pods until stop is called, whatever becomes of ctx, since cleaning up needs them too.
 func watchPods(ctx context.Context, kube kubernetes.Interface, namespace string, claims []string) (*podWatch, error) {
 	// An informer would try a forbidden request for ever, and only log why.
 	if _, err := kube.CoreV1().Pods(namespace).List(ctx, metav1.ListOptions{Limit: 1}); err != nil {
@@ -49,11 +50,14 @@ func watchPods(ctx context.Context, kube kubernetes.Interface, namespace string,
 	if err != nil {
 		return nil, err
 	}
-	go informer.RunWithContext(logr.NewContext(ctx, logr.Discard())) // Its log would tear the progress lines.
+	watching, stop := context.WithCancel(context.WithoutCancel(ctx))
+	w.stop = stop
+	go informer.RunWithContext(logr.NewContext(watching, logr.Discard())) // Its log would tear the progress lines.
 	select {
 	case <-informer.HasSyncedChecker().Done():
 		return w, nil
 	case <-ctx.Done():
+		stop()
 		return nil, context.Cause(ctx)
 	}
 }
