@@ -1,9 +1,12 @@
-# The disk says that it has flushed its cache, and has not. Nothing shows until the power goes.
+# The disk says that it has flushed its cache, and has not. Nothing shows until the power
+# goes, and then data is lost although its fsync succeeded.
 #
 #   kubectl apply -f ignore-flush.yaml
 #   kubectl wait --for=condition=Ready pod/app
-#   kubectl exec app -- dd if=/dev/zero of=/data/synced bs=4k count=1 conv=fsync     # succeeds
-#   kubectl faultcsi status data     # the rule has fired
+#   kubectl exec app -- sh -c "echo acknowledged | dd of=/data/record conv=fsync"     # succeeds
+#   kubectl faultcsi inject data power-loss keep=none
+#   kubectl get pod app --watch              # RESTARTS turns 1
+#   kubectl exec app -- cat /data/record     # No such file or directory
 #   kubectl faultcsi heal data
 apiVersion: v1
 kind: PersistentVolumeClaim
@@ -14,8 +17,11 @@ metadata:
     reproduce.faultcsi.io/steps: |
       write-data
       inject
-      probe dd if=/dev/zero of=/data/synced bs=4k count=1 conv=fsync 2>/dev/null && echo "fsync was acknowledged"
-      expect fsync was acknowledged
+      run echo acknowledged | dd of=/data/record conv=fsync
+      inject power-loss keep=none
+      see pod/app {.status.containerStatuses[0].lastState.terminated.exitCode} 137
+      probe cat /data/record
+      expect No such file or directory
       heal
       check-data
 spec:

@@ -64,13 +64,18 @@ func TestReproduceAll(t *testing.T) {
 // message of its own. The report also repeats the commands, which must not match.
 var evidence = map[string]string{
 	"bad-read":         `\S*table\.db: FAILED`,
+	"bit-rot":          `dgfa`,
 	"corrupt-file":     `\S*table\.db: FAILED`,
 	"delay":            `the driver's trace shows CreateVolume: OK \(after ([89]|\d\d)s\)`,
 	"empty-restore":    `cat: .*/data/witness.*No such file or directory`,
 	"hang":             `the driver's trace shows NodeUnpublishVolume: no answer`,
+	"hung-disk":        `State:\s+D \(disk sleep\)`,
 	"hung-io":          `the write still hung after 2 seconds, with 0 bytes written`,
+	"ignore-flush":     `cat: .*/data/record.*No such file or directory`,
+	"lost-writes":      `the disk holds old`,
 	"not-mounted":      `cat: .*/data/witness.*No such file or directory`,
 	"resize-ignored":   `df still shows \d+ MiB`,
+	"slow-disk":        `four syncs took ([2-9]|\d\d)`,
 	"slow-io":          `four writes took ([2-9]|\d\d)`,
 	"wrong-attributes": `/data/table\.db has 1073741824 bytes and belongs to 4242`,
 }
