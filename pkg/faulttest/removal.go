@@ -56,6 +56,8 @@ func (rm removal) plan(ch *chain, o object) (map[string]*string, error) {
 	if !set {
 		setting.Text = new(faults.Inherit).String() // which means the same
 	}
+	// The rules that were written on a deleted claim live on as ones that its volume inherits.
+	rm.inherited = rm.inherited || ch.released()
 	old, invalid := setting.Parse()
 	weaker := ch.weakerThan(o)
 	inheritsInvalid := old.Inherit != nil && rm.inherited && weaker.invalid

@@ -10,6 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/faultcsi/faultcsi/internal/pods"
 	"github.com/faultcsi/faultcsi/internal/poll"
@@ -165,6 +166,9 @@ func (in *injection) replacePods(ctx context.Context, claims []*chain, gap pods.
 		}
 	}
 	list = slices.CompactFunc(list, func(a, b corev1.Pod) bool { return a.UID == b.UID })
+	if slices.ContainsFunc(list, func(pod corev1.Pod) bool { return ptr.Deref(pod.Spec.TerminationGracePeriodSeconds, 1) == 0 }) {
+		gap = pods.Detached // Such a pod is gone before its volumes are unmounted, so only the detach tells.
+	}
 	if err := pods.Check(ctx, kube, list, gap); err != nil {
 		return nil, cannotRestart(err)
 	}
