@@ -75,7 +75,7 @@ func (w *Workload) writeFiles() error {
 			return err
 		}
 	}
-	w.hasFiles, w.mayBeBlank = true, false
+	w.hasFiles, w.mayBeBlank, w.overwrites = true, false, 0
 	return nil
 }
 

@@ -175,8 +175,9 @@ func (w *Workload) statusInEvents() (told faults.Status) {
 		fired := slices.ContainsFunc(w.node.api.Events(), func(e corev1.Event) bool {
 			return e.Namespace == w.namespace.Name && e.Reason == "FaultFired" && strings.HasSuffix(e.Message, r.String())
 		})
-		if fired && r.set {
-			told.Rules = append(told.Rules, faults.RuleStatus{Rule: r.String(), State: faults.Active, Fired: 1})
+		// A pod that runs with no volume has one coming, once the rule has healed.
+		if fired && (r.set || w.running) {
+			told.Rules = append(told.Rules, faults.RuleStatus{Rule: r.String(), State: faults.Active, Fired: 1, Removed: !r.set})
 		}
 	}
 	return told

@@ -91,7 +91,7 @@ type Workload struct {
 	hasFiles, mayBeBlank bool
 	canary               canary
 	remounts             *remountWatch
-	// overwrites counts those of the scratch file, each of which writes other data.
+	// overwrites counts those of the present scratch file, each of which writes other data.
 	overwrites uint64
 	// stuck counts the pod's operations that a stalled disk holds though they were killed.
 	stuck atomic.Int64
