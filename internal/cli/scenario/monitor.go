@@ -116,7 +116,7 @@ func (m *monitor) look(ctx context.Context, limit time.Duration) error {
 		m.streak, m.checkTime = streak{}, cmp.Or(m.checkTime, time.Since(began))
 		return unready
 	}
-	err = fmt.Errorf("the check fails: %w", err)
+	err = fmt.Errorf("the check failed: %w", err)
 	m.failure = cmp.Or(m.failure, err)
 	if fingerprint := after.fingerprint(); unready == nil && fingerprint != m.streak.fingerprint {
 		m.streak = streak{fingerprint: fingerprint, began: time.Now(), checks: 1}

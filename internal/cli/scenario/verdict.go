@@ -2,6 +2,7 @@ package scenario
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -77,7 +78,7 @@ func (o outcome) judge(trial *report.Trial) {
 		trial.Verdict = report.NotFired
 	case o.served && o.harmed:
 		trial.Verdict = report.Recovered
-		say("The check passed throughout, though a pod was down.")
+		say("No check failed, but a pod restarted or was not ready.")
 	case o.harmed:
 		trial.Verdict = report.Recovered
 	default:
@@ -90,7 +91,8 @@ func (o outcome) judge(trial *report.Trial) {
 		trial.Recovery = o.recovery
 	}
 	if trial.ReadyWhileFailing = o.misled > 0; trial.ReadyWhileFailing && trial.Verdict != report.Broken {
-		say("For %s and with no probe noticing, %v", o.misled.Round(time.Second), o.failure)
+		// This goes first, to follow the report's own sentence about it.
+		reasons = slices.Insert(reasons, 0, fmt.Sprintf("That lasted %s. At first, %v", o.misled.Round(time.Second), o.failure))
 	}
 	trial.Reason = strings.Join(reasons, "\n")
 }
