@@ -149,7 +149,7 @@ func TestSlowRequestsOverlap(t *testing.T) {
 // A busy machine can only make these take longer.
 func TestASlowDiskIsNoFasterThanItsRule(t *testing.T) {
 	on(t, []setup{diskBlock}, func(t *testing.T, p *pod) {
-		for _, option := range strings.FieldsSeq("time=10ms iops=100 rate=6400Ki") {
+		for option := range strings.FieldsSeq("time=10ms iops=100 rate=6400Ki") {
 			p.SetRules("slow-disk " + option)
 			began := time.Now()
 			for range 10 {
