@@ -66,7 +66,7 @@ func checkChart(t *testing.T, b *browser.Browser) {
 	browser.Eval[bool](b, showAll)
 	for _, width := range []int{1280, 320} {
 		b.Screen(width, "light")
-		for selector, want := range map[string][2]float64{".band": {10, 20}, ".lane .fired": {10, 20}, ".lane .bad": {11, 30}, ".lane .waning": {22, 25}} {
+		for selector, want := range map[string][2]float64{".band": {10, 20}, ".lane .fired": {10, 20}, ".lane .bad": {11, 30}, ".lane .changing": {22, 25}} {
 			got := browser.Eval[[2]float64](b, fmt.Sprintf(`{
 				const axis = document.querySelector(".lane > div").getBoundingClientRect(), mark = document.querySelector(%q).getBoundingClientRect();
 				[mark.left, mark.right].map(x => 40 * (x - axis.left) / axis.width) }`, selector))

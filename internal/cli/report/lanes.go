@@ -22,7 +22,7 @@ const (
 	inForce  style = "fired"
 	good     style = "good"
 	bad      style = "bad"
-	waning   style = "waning"
+	changing style = "changing"
 	unknown  style = "unknown"
 	restart  style = "restart"
 	normal   style = "normal"
@@ -106,13 +106,20 @@ func (l *lanes) addFault(fault timeline.Fault, end time.Time) {
 }
 
 func (l *lanes) addPods(tl *timeline.Timeline) {
-	looks := map[timeline.PodState]style{timeline.Ready: good, timeline.NotReady: bad, timeline.Terminating: waning, timeline.Unknown: unknown}
+	looks := map[timeline.PodState]style{timeline.Ready: good, timeline.NotReady: bad, timeline.Terminating: changing, timeline.Unknown: unknown}
+	wasReady := map[string]bool{}
 	for _, stretch := range tl.Readiness {
+		look := looks[stretch.State]
+		wasReady[stretch.Pod] = wasReady[stretch.Pod] || stretch.State == timeline.Ready
+		// A pod's first start is no symptom, if it is over before any rule is set.
+		if look == bad && !wasReady[stretch.Pod] && len(tl.Faults) > 0 && stretch.End.Before(tl.Faults[0].Set) {
+			look = changing
+		}
 		text := strings.ReplaceAll(string(stretch.State), "-", " ")
 		if stretch.Reason != "" {
 			text += " (" + stretch.Reason + ")"
 		}
-		l.add("Pod", stretch.Pod, item{looks[stretch.State], stretch.Start, stretch.End, text})
+		l.add("Pod", stretch.Pod, item{look, stretch.Start, stretch.End, text})
 	}
 	for _, r := range tl.Restarts {
 		l.add("Restarts", "", item{restart, r.Time, r.Time, strings.TrimSuffix(fmt.Sprintf("container %s of %s: %s", r.Container, r.Pod, r.Reason), ": ")})

@@ -33,7 +33,7 @@ func sampleTimeline(text string) *timeline.Timeline {
 	}
 	return &timeline.Timeline{
 		Namespace: text, Start: at(0), End: at(40),
-		Steps:  []timeline.Step{{Time: at(0), What: text}, {Time: at(8), What: "inject"}, {Time: at(20), What: "heal"}},
+		Steps:  []timeline.Step{{Time: at(0), What: text}, {Time: at(8), What: "inject"}, {Time: at(20), What: "heal"}, {Time: at(40), What: "a step that takes no time"}},
 		Faults: []timeline.Fault{{Target: text, Rule: text, Set: at(8), Fired: at(10), Ended: at(20)}},
 		Checks: []timeline.Check{
 			{Start: at(0), End: at(10), Runs: 10, Passed: true}, {Start: at(11), End: at(30), Runs: 19, Output: text}, {Start: at(31), End: at(40), Runs: 9, Passed: true},
