@@ -20,10 +20,12 @@ spec:
             - name: FLAWS
               valueFrom:
                 configMapKeyRef: {name: ledger, key: flaws}
+          resources:
+            requests: {cpu: 20m} # so that a busy node does not starve the probe
           readinessProbe:
             httpGet: {path: /cgi-bin/ledger/ready, port: 8080}
             periodSeconds: 1
-            timeoutSeconds: 2
+            timeoutSeconds: 3
             failureThreshold: 1
           volumeMounts:
             - {name: data, mountPath: /data}
