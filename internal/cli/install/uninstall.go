@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -32,7 +33,8 @@ func (i *Installer) Uninstall(ctx context.Context) error {
 		return err
 	}
 	if len(users) > 0 {
-		return fmt.Errorf("faultcsi is still in use:\n  %s\nDelete these first. If one does not go, run `faultcsi heal --all`", strings.Join(users, "\n  "))
+		refusal := fmt.Errorf("faultcsi is still in use:\n  %s\nDelete these first. If one does not go, run `faultcsi heal --all`", strings.Join(users, "\n  "))
+		return errors.Join(refusal, i.releaseHungDisks(ctx))
 	}
 	records, err := i.kube.CoreV1().ConfigMaps(names.Namespace).List(ctx, metav1.ListOptions{LabelSelector: names.RecordLabel})
 	if err != nil {
