@@ -34,7 +34,7 @@ func Choose(only, except []string) (Choice, error) {
 }
 
 func match(patterns []string) (matched, named []*faults.Fault, _ error) {
-	for _, pattern := range strings.Fields(strings.ReplaceAll(strings.Join(patterns, " "), ",", " ")) {
+	for pattern := range strings.FieldsSeq(strings.ReplaceAll(strings.Join(patterns, " "), ",", " ")) {
 		if strings.Contains(pattern, "=") {
 			return nil, nil, fmt.Errorf(`%.64q is an option, and this takes only names of faults: to choose a rule's options, write a scenario for "faultcsi run"`, pattern)
 		}

@@ -113,7 +113,7 @@ func (e *explorer) playEach(ctx context.Context, attempts []attempt, sideBySide 
 		jobs = append(jobs, job)
 	}
 	e.runner.Progress.Println(fmt.Sprintf("Running %s, %d at a time, and skipping %d. The scenarios are in %s.",
-		english.Plural(len(jobs), "trial", ""), sideBySide, len(skipped), e.Dir))
+		english.Plural(len(jobs), "trial", ""), min(sideBySide, len(jobs)), len(skipped), e.Dir))
 	e.runner.Progress.Expect(1 + len(jobs))
 
 	if e.Application.OwnsNamespace() {
