@@ -18,7 +18,7 @@ const (
 	drawnTrials = 300
 	pageEntries = 15_000 // lines of the trials' logs, in all
 	trialText   = 4000   // characters of a remark or note
-	rowText     = 200    // characters of the remarks in a table's row
+	rowText     = 200    // characters of the one remark in a table's row
 )
 
 //go:embed page.html page.css
