@@ -31,12 +31,12 @@ func get[T any, P interface {
 func (t Target) load(ctx context.Context, r reader) ([]*chain, error) {
 	ch := &chain{classes: r.classes}
 	var err error
-	switch {
-	case t.Kind == faults.FromClaim:
+	switch t.Kind {
+	case faults.FromClaim:
 		err = r.loadClaim(ctx, ch, t)
-	case t.Kind == faults.FromVolume:
+	case faults.FromVolume:
 		err = r.loadVolume(ctx, ch, t)
-	case t.Kind == faults.FromNode:
+	case faults.FromNode:
 		ch.node, err = get[corev1.Node](ctx, r, t)
 	default:
 		if _, err = get[corev1.Namespace](ctx, r, t); err == nil {
