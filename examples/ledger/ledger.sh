@@ -14,8 +14,9 @@ flaw() { case " $FLAWS " in *" $1 "* | *" all "*) ;; *) return 1 ;; esac }
 
 # store TEXT DRAFT FILE writes the file whole or not at all. Once it has succeeded, the file outlives a power cut.
 store() {
-	if flaw no-fsync; then fsync=; else fsync=conv=fsync; fi
-	echo "$1" | dd of="$2" $fsync status=none || flaw ignores-write-errors || return
+	# The draft is empty already. If it were truncated, ext4 would write it out early and half hide a missing fsync.
+	if flaw no-fsync; then options=notrunc; else options=notrunc,fsync; fi
+	echo "$1" | dd of="$2" conv=$options status=none || flaw ignores-write-errors || return
 	mv "$2" "$3" || return
 	flaw no-fsync || sync "${3%/*}"
 }
@@ -31,7 +32,7 @@ list() (
 # add ENTRY writes by way of one draft file, which a lock guards.
 add() {
 	mkdir /tmp/lock 2>/dev/null || { echo "another request is writing" >&2 && return 1; }
-	if ! touch $data/draft; then
+	if ! { rm -f $data/draft && touch $data/draft; }; then
 		flaw leaks-lock || rmdir /tmp/lock
 		return 1
 	fi
@@ -58,7 +59,7 @@ open() {
 	fi
 	names=$(ls $data) || return
 	if ! echo "$names" | grep -qx format; then
-		mkdir -p $entries && FLAWS='' store 1 $data/draft $data/format || return
+		mkdir -p $entries && FLAWS='' store 1 $data/format.new $data/format || return
 	fi
 	grep -qx 1 $data/format && sync $data
 }
