@@ -12,7 +12,7 @@ func newUninstallCommand(kube *genericclioptions.ConfigFlags) *cobra.Command {
 		Long: `Uninstall deletes everything that install made, and waits until it has gone. It puts
 back the classes that install replaced, and the cluster's default class.
 It refuses while volumes or snapshots of the driver exist, and lists them.
-Even then it heals hung-disk, under which a pod could not be deleted.
+Even then it heals hung and stalled disks, under which a pod could not be deleted.
 It also removes the rules on Nodes.`,
 		Args: cobra.NoArgs,
 	}

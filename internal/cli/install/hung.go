@@ -5,14 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/faultcsi/faultcsi/pkg/faults"
 	"github.com/faultcsi/faultcsi/pkg/faulttest"
 )
 
-const hungDisk = "hung-disk"
-
-// releaseHungDisks heals the one fault whose pods no deletion can end. They would
+// releaseHungDisks heals the faults whose pods no deletion can end. They would
 // stay for ever among the things that Uninstall asks its user to delete.
 func (i *Installer) releaseHungDisks(ctx context.Context) error {
 	client, err := faulttest.NewClient(i.config)
@@ -25,15 +24,27 @@ func (i *Installer) releaseHungDisks(ctx context.Context) error {
 	} else if err != nil {
 		return fmt.Errorf("look for hung disks: %w", err)
 	}
-	hangs := func(rule faults.RuleStatus) bool { return rule.Fault == hungDisk }
 	for _, report := range reports {
-		if !report.InUse || !slices.ContainsFunc(report.Rules, hangs) {
+		stalling := stallingFaults(report.Rules)
+		if !report.InUse || len(stalling) == 0 {
 			continue
 		}
-		if _, err := client.Heal(ctx, report.Target, hungDisk); err != nil {
-			return fmt.Errorf("heal %s: %w", hungDisk, err)
+		named := strings.Join(stalling, " and ")
+		if _, err := client.Heal(ctx, report.Target, stalling...); err != nil {
+			return fmt.Errorf("heal %s: %w", named, err)
 		}
-		i.sayf("Healed %s on %s in %s, so that its pods can end.", hungDisk, report.Target, report.Target.Namespace)
+		i.sayf("Healed %s on %s in %s, so that its pods can end.", named, report.Target, report.Target.Namespace)
 	}
 	return nil
+}
+
+// stallingFaults names the faults of those rules that hold a disk's requests for long.
+func stallingFaults(rules []faults.RuleStatus) (stalling []string) {
+	for _, status := range rules {
+		rule, err := faults.ParseStored(status.Rule)
+		if err == nil && rule.StallsDisk() && !slices.Contains(stalling, rule.Fault.Name) {
+			stalling = append(stalling, rule.Fault.Name)
+		}
+	}
+	return stalling
 }
