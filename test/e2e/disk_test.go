@@ -58,6 +58,21 @@ func TestBitRotSpoilsARangeOfARawDeviceUntilItHeals(t *testing.T) {
 	s.shows(compare(), clean)
 }
 
+// Kubelet flushes a raw device as it maps it. Were that flush held, so would every losetup be.
+func TestNoDiskRuleMeetsKubeletsMappingOfARawDevice(t *testing.T) {
+	t.Parallel()
+	s := newScene(t)
+	s.claim("data", asBlock, withRules("disk-error op=flush times=1"))
+	s.pod("app", "data", withDevice)
+	s.waitRunning("app")
+	s.eventually("the one failure to be the pod's", func() error {
+		if output := s.sh("app", fillDevice+" || true"); !strings.Contains(output, "Input/output error") {
+			return errors.New(output)
+		}
+		return nil
+	})
+}
+
 // hangWriter starts a writer in the pod "app" under hung-disk, and waits until it is in
 // state D. Once it is let go, it ends /writer.log with its exit status.
 func (s *scene) hangWriter() {
