@@ -53,7 +53,7 @@ func (o Options) draw(attempts []attempt, round int) *scenario.Scenario {
 		strikes = append(strikes, a.strike(hold)...)
 	}
 	s := o.scenarioOf(strikes)
-	s.Name = fmt.Sprintf("round %d: %s", round, s.Describe().Name())
+	s.Name = fmt.Sprintf("round %d: %s", round, s.Describe().Rule)
 	return s
 }
 
