@@ -10,6 +10,7 @@ import (
 	"os"
 	"runtime/debug"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -47,7 +48,9 @@ type Layer struct {
 	manager    *Manager
 	mountPoint string
 	conn       *process.Conn[order, notice]
-	serial     atomic.Uint64
+	// setting guards serial, and is held until the layer has answered, which refuses rules that come out of order.
+	setting sync.Mutex
+	serial  uint64
 	// events is nil while no one listens, as in `faultcsi cleanup`.
 	events atomic.Pointer[Events]
 	// stalled is set from before a rule that stalls the disk is in force, until it no longer is.
@@ -83,7 +86,10 @@ func (l *Layer) relay() {
 // A file layer also drops the kernel's caches. So call it again, with the same rules, after
 // damage to the files below and when an after= has passed.
 func (l *Layer) SetRules(ctx context.Context, rules []Rule) error {
-	o := order{Serial: l.serial.Add(1)}
+	l.setting.Lock()
+	defer l.setting.Unlock()
+	l.serial++
+	o := order{Serial: l.serial}
 	for _, r := range rules {
 		o.Rules = append(o.Rules, ruleText{Key: r.Key, Text: r.Rule.String(), Progress: r.Progress, Blocks: r.Blocks})
 	}

@@ -140,3 +140,19 @@ func TestRulesThatCameAndWentLeaveRoomForMore(t *testing.T) {
 		equal(t, "this rule's and the last one's firings", counts[rules[1].Key].Fired+counts[last].Fired, int64(min(i+1, 2)))
 	}
 }
+
+// The engine and an unpublish can both set a layer's rules at one moment.
+func TestRulesThatAreSetAtOnceAllSucceed(t *testing.T) {
+	r := newRig(t)
+	failures := make([]error, 8)
+	var callers sync.WaitGroup
+	for i := range failures {
+		callers.Go(func() {
+			for range 25 {
+				failures[i] = errors.Join(failures[i], r.SetRules(t.Context(), nil))
+			}
+		})
+	}
+	callers.Wait()
+	must(t, errors.Join(failures...))
+}
