@@ -50,13 +50,6 @@ func installChart(t testing.TB, chart string, settings ...string) *scene {
 	return s
 }
 
-// replacePod deletes a pod of a StatefulSet, and waits until its successor is ready.
-func (s *scene) replacePod(name string) {
-	s.t.Helper()
-	s.kubectl("delete", "pod", name)
-	s.waitRunning(name)
-}
-
 // exec runs a program in a pod that need have no shell. An error quotes what it wrote to standard error.
 func (s *scene) exec(pod string, command ...string) (string, error) {
 	output, err := local.Kubectl(s.ctx(), append([]string{"--namespace", s.Namespace, "exec", pod, "--"}, command...)...)
