@@ -1,6 +1,7 @@
 package timeline
 
 import (
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -9,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/faultcsi/faultcsi/pkg/faults"
+	"github.com/faultcsi/faultcsi/pkg/faulttest"
 )
 
 // A fault's window has two sources. The status on a claim or a Node is exact, but only
@@ -115,11 +117,18 @@ func (b *builder) announcements(events []Event) {
 }
 
 // settle compares the windows that events left open with the rules that are in force now.
-func (b *builder) settle(claims []corev1.PersistentVolumeClaim) {
-	inForce := map[ruleOn]bool{}
+func (b *builder) settle(claims []corev1.PersistentVolumeClaim, nodes []corev1.Node) {
+	rules := map[string][]faults.RuleStatus{}
 	for _, claim := range claims {
-		for _, rule := range rulesOf(&claim) {
-			key := ruleOn{claimTarget(claim.Name), rule.Rule}
+		rules[claimTarget(claim.Name)] = rulesOf(&claim)
+	}
+	for _, node := range nodes {
+		rules[faulttest.Node(node.Name).String()] = rulesOf(&node)
+	}
+	inForce := map[ruleOn]bool{}
+	for _, target := range slices.Sorted(maps.Keys(rules)) {
+		for _, rule := range rules[target] {
+			key := ruleOn{target, rule.Rule}
 			inForce[key] = rule.State != faults.Done
 			if _, open := b.windows[key]; open || !inForce[key] {
 				continue
@@ -133,7 +142,7 @@ func (b *builder) settle(claims []corev1.PersistentVolumeClaim) {
 	}
 	for i, window := range b.Faults {
 		key := ruleOn{window.Target, window.Rule}
-		if window.Ended.IsZero() && isClaim(key.target) && !inForce[key] {
+		if window.Ended.IsZero() && (isClaim(key.target) || isNode(key.target)) && !inForce[key] {
 			b.missing("No event says when %s ended on %s.", key.rule, key.target)
 			b.Faults[i].Ended = slices.MaxFunc([]time.Time{window.Set, window.Fired}, time.Time.Compare)
 		}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/faultcsi/faultcsi/internal/cli/sandbox"
@@ -41,7 +42,12 @@ func Rebuild(ctx context.Context, cluster *sandbox.Cluster, namespace string, si
 	}
 	b.addClusterEvents(ctx, cluster.Kube)
 	b.announcements(b.Events)
-	b.settle(claims.Items)
+	nodes, err := core.Nodes().List(ctx, all)
+	if err != nil {
+		b.missing("The rules that Nodes have now are missing: %v", err)
+		nodes = &corev1.NodeList{}
+	}
+	b.settle(claims.Items, nodes.Items)
 	return b.finish(), ctx.Err()
 }
 

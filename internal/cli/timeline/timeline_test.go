@@ -200,6 +200,25 @@ func TestRecordingOutlivesItsContextAndARefusal(t *testing.T) {
 	}
 }
 
+// No event says that a rule was removed before it fired.
+func TestRebuildShowsOnlyTheRulesThatANodeStillHas(t *testing.T) {
+	onNode := func(message string, time float64) *corev1.Event {
+		e := event(faults.EventArmed, message, time)
+		e.Namespace, e.Source.Component = metav1.NamespaceDefault, faults.DriverName
+		e.InvolvedObject = corev1.ObjectReference{Kind: "Node", Name: "node1"}
+		return e
+	}
+	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{
+		Name: "node1", Annotations: claim(faults.RuleStatus{Rule: "attach-limit max=2", State: faults.Armed}).Annotations,
+	}}
+	kube := fake.NewClientset(node, onNode("Armed: attach-limit max=9", 1), onNode("Armed: attach-limit max=2", 2))
+	tl, err := Rebuild(t.Context(), clusterOf(t, kube), namespace, at(10))
+	if err != nil {
+		t.Fatal(err)
+	}
+	expect(t, tl.Faults, window, "node/node1 attach-limit max=2 2 - -")
+}
+
 func TestRebuild(t *testing.T) {
 	kube := fake.NewClientset(
 		pod("a", corev1.ConditionTrue, 2),
