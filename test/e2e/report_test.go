@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/faultcsi/faultcsi/internal/cli/timeline"
@@ -31,6 +32,8 @@ func TestReportRebuildsAHandWrittenTest(t *testing.T) {
 		}
 		return nil
 	})
+	// A test beside this one may have a rule on a Node.
+	past.Faults = slices.DeleteFunc(past.Faults, func(f timeline.Fault) bool { return strings.HasPrefix(f.Target, "node/") })
 	struck := slices.IndexFunc(past.Calls, func(c timeline.Call) bool { return c.Target == "pvc/data" && len(c.Rules) > 0 })
 	if len(past.Faults) != 1 || struck < 0 {
 		t.Fatalf("want one fault and a call that it struck in %+v", past)

@@ -84,4 +84,5 @@ func TestRulesEndWithTheLastObjectThatCouldShowThem(t *testing.T) {
 		}
 		return nil
 	})
+	s.deleteOrphan(volume)
 }

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/faultcsi/faultcsi/pkg/faults"
+	"github.com/faultcsi/faultcsi/test/cluster"
 )
 
 func TestBareARuleOnANodeDoesNotKeepTheDriverOut(t *testing.T) {
@@ -37,8 +38,13 @@ func TestBareUninstallSeesAVolumeWhosePersistentVolumeWasDeletedByForce(t *testi
 	s.kubectl("delete", "pv", volume.Name, "--wait=false")
 	s.kubectl("patch", "pv", volume.Name, "--type=merge", "-p", `{"metadata": {"finalizers": null}}`)
 	s.installerFails("node "+node+" has 1 attached…"+volume.Handle, "uninstall")
+	s.deleteOrphan(volume)
+}
 
-	// As docs/install.md has it.
+// deleteOrphan frees a volume whose PersistentVolume was removed by force, as docs/install.md has it.
+// Kubernetes cannot detach it otherwise.
+func (s *scene) deleteOrphan(volume cluster.Volume) {
+	s.t.Helper()
 	s.apply(fmt.Sprintf(`{apiVersion: v1, kind: PersistentVolume,
 		metadata: {name: %s, annotations: {pv.kubernetes.io/provisioned-by: faultcsi.io, faultcsi.io/faults: none}},
 		spec: {csi: {driver: faultcsi.io, volumeHandle: %s}, capacity: {storage: 1Gi}, accessModes: [ReadWriteOnce],
